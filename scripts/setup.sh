@@ -1,0 +1,83 @@
+# Sourced by ./dev: finds or installs what a build needs, and says what it installs.
+
+# The version that the rocksdb crate in Cargo.lock binds.
+ROCKSDB_VERSION=11.8.1
+CACHE=${ANNALIST_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/annalist}
+
+say() { echo "dev: $*" >&2; }
+
+fail() {
+  say "$*"
+  exit 1
+}
+
+install_package() {
+  command -v apt-get >/dev/null || fail "install $1 (that is its Debian name), then run this again"
+  local root=(env DEBIAN_FRONTEND=noninteractive)
+  [ "$(id -u)" = 0 ] || root=(sudo "${root[@]}")
+  say "installing $1 with apt-get"
+  "${root[@]}" apt-get update -qq >&2
+  "${root[@]}" apt-get install -y -qq --no-install-recommends "$1" >/dev/null
+}
+
+# need_program PROGRAM PACKAGE
+need_program() {
+  export PATH=$PATH:/usr/sbin
+  command -v "$1" >/dev/null || install_package "$2"
+}
+
+# need_component COMPONENT CARGO_SUBCOMMAND
+need_component() {
+  cargo "$2" --version >/dev/null 2>&1 && return
+  say "installing $1 with rustup"
+  rustup component add "$1"
+}
+
+need_libclang() {
+  # Apple's command line tools include it.
+  if [ -n "${LIBCLANG_PATH:-}" ] || [ "$(uname)" = Darwin ]; then return; fi
+  # Debian's runtime package alone lacks the compiler's own headers, which bindgen reads.
+  compgen -G '/usr/lib/llvm-*/lib/libclang.so' >/dev/null ||
+    compgen -G '/usr/lib*/libclang.so' >/dev/null ||
+    install_package libclang-dev
+}
+
+# Succeeds if conda-forge's build of RocksDB is in $1.
+fetch_rocksdb() {
+  [ -e "$1/complete" ] && return
+  local conda
+  conda=$(command -v micromamba || command -v mamba || command -v conda) || return
+  say "installing RocksDB $ROCKSDB_VERSION from conda-forge into $1"
+  rm -rf "$1"
+  "$conda" create -y -q -p "$1" --override-channels -c conda-forge "rocksdb=$ROCKSDB_VERSION" >&2 &&
+    touch "$1/complete"
+}
+
+# Keeps the library of one bundled build in $1, for every profile and checkout.
+compile_rocksdb() {
+  say "compiling RocksDB $ROCKSDB_VERSION into $1, once (about 10 minutes on two cores)"
+  cargo build --release --package annalist-storage --target-dir "$1/build" >&2
+  mv "$(find "$1/build" -name librocksdb.a | head -n 1)" "$1/librocksdb.a"
+  rm -rf "$1/build"
+}
+
+need_rocksdb() {
+  [ -z "${ROCKSDB_LIB_DIR:-}" ] || return 0
+  local fetched=$CACHE/rocksdb-$ROCKSDB_VERSION compiled=$CACHE/rocksdb-$ROCKSDB_VERSION-static
+  mkdir -p "$CACHE"
+  if [ ! -e "$compiled/librocksdb.a" ] && fetch_rocksdb "$fetched"; then
+    # conda's RocksDB needs conda's C++ library, which is newer than most systems' own.
+    local rpath="-C link-arg=-Wl,-rpath,$fetched/lib"
+    export ROCKSDB_LIB_DIR=$fetched/lib
+    export RUSTFLAGS="${RUSTFLAGS:-} $rpath" RUSTDOCFLAGS="${RUSTDOCFLAGS:-} $rpath"
+  else
+    [ -e "$compiled/librocksdb.a" ] || compile_rocksdb "$compiled"
+    export ROCKSDB_LIB_DIR=$compiled ROCKSDB_STATIC=1
+  fi
+}
+
+set_up_build() {
+  command -v cargo >/dev/null || fail "cargo is missing: install Rust from https://rustup.rs"
+  need_libclang
+  need_rocksdb
+}
