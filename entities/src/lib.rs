@@ -1,1 +1,26 @@
-//! Entities.
+//! Annalist's entities: plain command handlers, with no async and no I/O.
+//!
+//! Services use these items through the `annalist` crate.
+
+pub mod codec;
+mod context;
+pub mod decide;
+pub mod effects;
+mod entity;
+mod fault;
+mod key;
+mod limits;
+mod metadata;
+pub mod testing;
+mod upcast;
+mod version;
+
+pub use codec::CodecError;
+pub use context::{Configs, Context, Message, Situation};
+pub use entity::Entity;
+pub use fault::{Fault, catch};
+pub use key::{IntoKey, Key, KeyError};
+pub use limits::Limits;
+pub use metadata::Metadata;
+pub use upcast::Stored;
+pub use version::Version;

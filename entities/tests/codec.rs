@@ -1,0 +1,113 @@
+//! What is stored reads back exactly, or is an error.
+
+use std::collections::HashMap;
+
+use annalist_entities::CodecError;
+use annalist_entities::codec::{decode, decode_dropping_fields, size, to_vec};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+fn stored(value: Value) -> Vec<u8> {
+    to_vec(&value, usize::MAX).unwrap()
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+enum Plain {
+    #[serde(alias = "Payed")]
+    Paid {
+        #[serde(alias = "sum")]
+        amount: u64,
+        note: Option<String>,
+    },
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type")]
+enum Tagged {
+    Paid {
+        #[serde(alias = "sum")]
+        amount: u64,
+        note: Option<String>,
+        #[serde(default, skip_serializing)]
+        retired: String,
+    },
+    Huge {
+        amount: u128,
+    },
+}
+
+#[test]
+fn the_encoding_names_variants_and_fields() {
+    let bytes = to_vec(&Plain::Paid { amount: 7, note: None }, 100).unwrap();
+    assert_eq!(bytes, b"\x81\xa4Paid\x82\xa6amount\x07\xa4note\xc0");
+}
+
+#[test]
+fn aliases_defaults_and_reordering_just_work() {
+    let plain = stored(json!({"Payed": {"sum": 7}}));
+    assert_eq!(decode(&plain), Ok(Plain::Paid { amount: 7, note: None }));
+    let tagged = stored(json!({"sum": 7, "retired": "x", "type": "Paid"}));
+    assert_eq!(decode(&tagged), Ok(Tagged::Paid { amount: 7, note: None, retired: "x".into() }));
+}
+
+#[test]
+fn a_renamed_optional_field_is_an_error_and_not_none() {
+    let plain = stored(json!({"Paid": {"amount": 7, "memo": "rent"}}));
+    assert!(
+        matches!(decode::<Plain>(&plain), Err(CodecError::UnreadField(f)) if f.contains("memo"))
+    );
+    assert!(decode_dropping_fields::<Plain>(&plain).is_ok());
+    let tagged = stored(json!({"type": "Paid", "sum": 7, "memo": "rent"}));
+    assert_eq!(decode::<Tagged>(&tagged), Err(CodecError::UnreadField("memo".into())));
+}
+
+#[test]
+fn a_map_reads_back_in_any_order() {
+    let map: HashMap<String, u32> = (0..100).map(|n| (n.to_string(), n)).collect();
+    assert_eq!(decode(&to_vec(&map, usize::MAX).unwrap()), Ok(map));
+}
+
+#[test]
+fn a_value_that_cannot_be_read_back_fails_to_decode() {
+    assert!(decode::<Tagged>(&to_vec(&Tagged::Huge { amount: u128::MAX }, 100).unwrap()).is_err());
+    assert!(decode::<u8>(&[1, 2]).is_err(), "trailing bytes");
+    assert!(decode::<f64>(&to_vec(&f64::NAN, 100).unwrap()).unwrap().is_nan());
+}
+
+#[test]
+fn the_size_limit_is_exact() {
+    assert_eq!(size(&"abc", 4), Ok(4));
+    assert_eq!(to_vec(&"abcd", 4), Err(CodecError::TooLarge(4)));
+}
+
+#[derive(Serialize, Deserialize)]
+enum Nest {
+    End,
+    In(Box<Nest>),
+}
+
+#[test]
+fn deep_nesting_is_refused_without_overflowing_the_stack() {
+    let nest = |depth| (0..depth).fold(Nest::End, |inner, _| Nest::In(Box::new(inner)));
+    assert!(decode::<Nest>(&to_vec(&nest(128), usize::MAX).unwrap()).is_ok());
+    assert_eq!(to_vec(&nest(129), usize::MAX), Err(CodecError::TooDeep));
+    assert_eq!(to_vec(&nest(10_000), usize::MAX), Err(CodecError::TooDeep));
+    assert_eq!(decode::<Nest>(&b"\x81\xa2In".repeat(100_000)).err(), Some(CodecError::TooDeep));
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn damaged_bytes_read_as_a_value_or_an_error(at in 0usize..40, byte: u8, cut in 0usize..40) {
+        let mut bytes = stored(json!({"type": "Paid", "amount": 70_000, "note": "rent"}));
+        let len = bytes.len();
+        bytes[at % len] = byte;
+        if let Ok(value) = decode::<Tagged>(&bytes) {
+            prop_assert_eq!(decode(&to_vec(&value, 100).unwrap()), Ok(value));
+            prop_assert!(decode::<Tagged>(&bytes[..cut % len]).is_err());
+        }
+    }
+}
