@@ -2,11 +2,20 @@
 //! rows. It deals in bytes, and knows nothing of what they mean.
 
 mod batch;
+#[cfg(feature = "testkit")]
+pub mod conformance;
 mod error;
+#[cfg(feature = "testkit")]
+mod faulty;
+mod memory;
+mod quota;
 mod run;
 mod store;
 
 pub use batch::{Batch, RowWrite};
 pub use error::{CommitError, StoreError};
+#[cfg(feature = "testkit")]
+pub use faulty::{Fault, FaultyStore, Held, Op};
+pub use memory::MemoryStore;
 pub use run::{Entries, Run, StreamId};
 pub use store::{Incarnation, Info, Limit, Page, Row, Store, Table};

@@ -65,6 +65,10 @@ impl Header {
             body_len: rest.get_u32_le(),
             label_len: rest.get_u16_le(),
         };
+        let versions_fit = header.version.checked_add(header.count.into()).is_some();
+        if header.count == 0 || !versions_fit {
+            return Err(StoreError::Damaged("a run of entries has impossible versions".into()));
+        }
         if header.run_len() > bytes.len() { Err(cut_short()) } else { Ok(header) }
     }
 
@@ -97,10 +101,21 @@ impl Run {
     /// Takes one encoded run off the front of `bytes`.
     pub(crate) fn take(bytes: &mut Bytes, position: u64) -> Result<Self, StoreError> {
         let Header { stream, version, count, body_len, label_len } = Header::decode(bytes)?;
+        if position.checked_add(count.into()).is_none() {
+            return Err(StoreError::Damaged("a run of entries has impossible positions".into()));
+        }
         bytes.advance(Header::LEN);
         let label = bytes.split_to(label_len.into());
         let body = bytes.split_to(body_len as usize);
         Ok(Self { stream, version, position, count, label, body })
+    }
+
+    pub(crate) fn last_version(&self) -> u64 {
+        self.version + u64::from(self.count) - 1
+    }
+
+    pub(crate) fn last_position(&self) -> u64 {
+        self.position + u64::from(self.count) - 1
     }
 
     /// The entries, in order.

@@ -1,0 +1,39 @@
+//! Counts a read's results against its [`Limit`].
+
+use crate::{Limit, Run, StoreError};
+
+/// What a read may still return. It always has room for a first result.
+pub(crate) struct Quota(Limit);
+
+impl Quota {
+    pub fn new(most: Limit) -> Self {
+        Self(Limit { count: most.count.max(1), bytes: most.bytes.max(1) })
+    }
+
+    pub fn spend(&mut self, count: usize, bytes: usize) {
+        self.0.count = self.0.count.saturating_sub(count);
+        self.0.bytes = self.0.bytes.saturating_sub(bytes);
+    }
+
+    pub fn is_spent(&self) -> bool {
+        self.0.count == 0 || self.0.bytes == 0
+    }
+
+    /// Moves `run` to `runs`, without its entries up to version `after`.
+    pub fn take(
+        &mut self,
+        mut run: Run,
+        after: u64,
+        runs: &mut Vec<Run>,
+    ) -> Result<(), StoreError> {
+        if after >= run.last_version() {
+            return Ok(());
+        }
+        if after >= run.version {
+            run.skip(after - run.version + 1)?;
+        }
+        self.spend(run.count as usize, run.size());
+        runs.push(run);
+        Ok(())
+    }
+}
