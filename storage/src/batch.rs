@@ -135,7 +135,7 @@ impl Batch {
         &self.runs
     }
 
-    pub(crate) fn rows(&self) -> impl Iterator<Item = (Table, RowWrite<'_>)> {
+    pub(crate) fn rows(&self) -> impl ExactSizeIterator<Item = (Table, RowWrite<'_>)> {
         self.rows.iter().map(|(table, key, change)| {
             let key = &self.row_bytes[key.clone()];
             let write = match change {

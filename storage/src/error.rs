@@ -15,6 +15,12 @@ pub enum StoreError {
     /// There is no store or backup where one must be.
     #[error("nothing from Annalist is stored in {}: check the path", .0.display())]
     Missing(PathBuf),
+    /// A restore or a salvage was aimed at a folder that holds something.
+    #[error("{} is not empty, and is never overwritten: choose a new folder", .0.display())]
+    Occupied(PathBuf),
+    /// A backup was aimed at a folder that another store backs up to.
+    #[error("{} holds another store's backups: choose another folder", .0.display())]
+    OtherBackups(PathBuf),
     /// A later release wrote the store.
     #[error("the store has format {found}, newer than this build's {known}: upgrade Annalist")]
     Newer {

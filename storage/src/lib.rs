@@ -9,6 +9,7 @@ mod error;
 mod faulty;
 mod memory;
 mod quota;
+mod rocks;
 mod run;
 mod store;
 
@@ -17,5 +18,6 @@ pub use error::{CommitError, StoreError};
 #[cfg(feature = "testkit")]
 pub use faulty::{Fault, FaultyStore, Held, Op};
 pub use memory::MemoryStore;
+pub use rocks::{RocksOptions, RocksReader, RocksStore};
 pub use run::{Entries, Run, StreamId};
 pub use store::{Incarnation, Info, Limit, Page, Row, Store, Table};

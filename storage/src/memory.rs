@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use bytes::Bytes;
 use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 
-use crate::quota::Quota;
+use crate::quota::{Quota, version_at};
 use crate::{
     Batch, CommitError, Incarnation, Info, Limit, Page, Row, RowWrite, Run, Store, StoreError,
     StreamId, Table,
@@ -164,8 +164,7 @@ impl Store for MemoryStore {
         let data = self.read()?;
         let (mut runs, mut quota) = (Vec::new(), Quota::new(most));
         for (&end, run) in data.log.range(after..) {
-            let seen = after.saturating_add(1).saturating_sub(run.position);
-            quota.take(run.clone(), (run.version - 1).saturating_add(seen), &mut runs)?;
+            quota.take(run.clone(), version_at(run, after), &mut runs)?;
             if quota.is_spent() {
                 return Ok(Page { runs, end });
             }

@@ -20,20 +20,18 @@ impl Quota {
     }
 
     /// Moves `run` to `runs`, without its entries up to version `after`.
-    pub fn take(
-        &mut self,
-        mut run: Run,
-        after: u64,
-        runs: &mut Vec<Run>,
-    ) -> Result<(), StoreError> {
-        if after >= run.last_version() {
-            return Ok(());
+    pub fn take(&mut self, run: Run, after: u64, runs: &mut Vec<Run>) -> Result<(), StoreError> {
+        if let Some(run) = run.after(after)? {
+            self.spend(run.count as usize, run.size());
+            runs.push(run);
         }
-        if after >= run.version {
-            run.skip(after - run.version + 1)?;
-        }
-        self.spend(run.count as usize, run.size());
-        runs.push(run);
         Ok(())
     }
+}
+
+/// The last version of `run` whose position is at most `position`.
+pub(crate) fn version_at(run: &Run, position: u64) -> u64 {
+    run.version
+        .saturating_add(position.saturating_add(1).saturating_sub(run.position))
+        .saturating_sub(1)
 }

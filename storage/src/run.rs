@@ -72,6 +72,10 @@ impl Header {
         if header.run_len() > bytes.len() { Err(cut_short()) } else { Ok(header) }
     }
 
+    pub fn last_version(&self) -> u64 {
+        self.version + u64::from(self.count) - 1
+    }
+
     pub fn run_len(&self) -> usize {
         Self::LEN + usize::from(self.label_len) + self.body_len as usize
     }
@@ -100,14 +104,42 @@ pub struct Run {
 impl Run {
     /// Takes one encoded run off the front of `bytes`.
     pub(crate) fn take(bytes: &mut Bytes, position: u64) -> Result<Self, StoreError> {
-        let Header { stream, version, count, body_len, label_len } = Header::decode(bytes)?;
-        if position.checked_add(count.into()).is_none() {
+        let header = Header::decode(bytes)?;
+        if position.checked_add(header.count.into()).is_none() {
             return Err(StoreError::Damaged("a run of entries has impossible positions".into()));
         }
-        bytes.advance(Header::LEN);
-        let label = bytes.split_to(label_len.into());
-        let body = bytes.split_to(body_len as usize);
-        Ok(Self { stream, version, position, count, label, body })
+        let run = Self::at(bytes, 0, header, position);
+        bytes.advance(header.run_len());
+        Ok(run)
+    }
+
+    /// The run whose `header` was decoded at `offset`.
+    pub(crate) fn at(bytes: &Bytes, offset: usize, header: Header, position: u64) -> Self {
+        let Header { stream, version, count, .. } = header;
+        let label = offset + Header::LEN;
+        let body = label + usize::from(header.label_len);
+        let (label, body) =
+            (bytes.slice(label..body), bytes.slice(body..offset + header.run_len()));
+        Self { stream, version, position, count, label, body }
+    }
+
+    pub(crate) fn encode(&self, out: &mut Vec<u8>) {
+        let Self { stream, version, count, .. } = *self;
+        let (body_len, label_len) = (self.body.len() as u32, self.label.len() as u16);
+        out.extend_from_slice(&Header { stream, version, count, body_len, label_len }.encode());
+        out.extend_from_slice(&self.label);
+        out.extend_from_slice(&self.body);
+    }
+
+    /// What is left of the run above `version`.
+    pub(crate) fn after(mut self, version: u64) -> Result<Option<Self>, StoreError> {
+        if version >= self.last_version() {
+            return Ok(None);
+        }
+        if version >= self.version {
+            self.skip(version - self.version + 1)?;
+        }
+        Ok(Some(self))
     }
 
     pub(crate) fn last_version(&self) -> u64 {

@@ -1,0 +1,238 @@
+//! One open RocksDB database: its families, and the store's own rows in it.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::time::SystemTime;
+
+use ahash::AHashMap;
+use rocksdb::{
+    ColumnFamily, ColumnFamilyDescriptor, DBRawIteratorWithThreadMode, DBWithThreadMode, ErrorKind,
+    FlushOptions, Options, ReadOptions, SingleThreaded, WriteBatch, WriteOptions,
+};
+
+use super::RocksOptions;
+use super::format::{self, Group, Head, damaged};
+use crate::{Incarnation, StoreError, StreamId};
+
+type Raw = DBWithThreadMode<SingleThreaded>;
+
+/// The version through which each stream is truncated, until a purge has removed those entries.
+pub type Floors = AHashMap<StreamId, u64>;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Family {
+    Rows,
+    Log,
+    Streams,
+    Meta,
+}
+
+impl Family {
+    const ALL: [Self; 4] = [Self::Rows, Self::Log, Self::Streams, Self::Meta];
+
+    pub fn name(self) -> &'static str {
+        ["default", "log", "streams", "meta"][self as usize]
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Access {
+    Create,
+    Write,
+    /// Writes, but never compacts: for a short-lived copy.
+    Copy,
+    /// Changes no file. There must be no writer.
+    Inspect,
+    /// Changes no file, beside a writer.
+    Follow,
+}
+
+/// What a visitor of rows wants next.
+#[derive(PartialEq)]
+pub enum Next {
+    More,
+    Stop,
+}
+
+pub struct Db {
+    pub raw: Raw,
+    /// The time by which rows expire.
+    pub clock: Arc<AtomicU64>,
+    pub stream_options: Options,
+    synced: WriteOptions,
+}
+
+/// Sorts RocksDB's errors. A `From` impl would make its type public.
+pub fn failed(error: rocksdb::Error) -> StoreError {
+    match error.kind() {
+        ErrorKind::Corruption => StoreError::Damaged(error.into_string()),
+        _ => StoreError::Io(error.into_string()),
+    }
+}
+
+/// For reading much, once, without pushing useful blocks out of the cache.
+pub fn uncached() -> ReadOptions {
+    let mut options = ReadOptions::default();
+    options.fill_cache(false);
+    options.set_total_order_seek(true);
+    options
+}
+
+impl Db {
+    pub fn open(path: &Path, settings: &RocksOptions, access: Access) -> Result<Self, StoreError> {
+        Self::open_with(path, settings, settings.database(), access)
+    }
+
+    pub fn open_with(
+        path: &Path,
+        settings: &RocksOptions,
+        mut options: Options,
+        access: Access,
+    ) -> Result<Self, StoreError> {
+        let (cache, clock) = (settings.cache(), Arc::default());
+        let families = Family::ALL.map(|family| {
+            let mut options = settings.family(family, &cache, &clock);
+            options.set_disable_auto_compactions(access == Access::Copy);
+            ColumnFamilyDescriptor::new(family.name(), options)
+        });
+        options.create_if_missing(access == Access::Create);
+        options.create_missing_column_families(access == Access::Create);
+        let opened = match access {
+            Access::Inspect => Raw::open_cf_descriptors_read_only(&options, path, families, false),
+            Access::Follow => {
+                // Open files stay readable after the writer has deleted them.
+                options.set_max_open_files(-1);
+                // The second path is only for a log file, and the options have a logger.
+                Raw::open_cf_descriptors_as_secondary(&options, path, path, families)
+            }
+            _ => Raw::open_cf_descriptors(&options, path, families),
+        };
+        let raw = opened.map_err(|error| match error.kind() {
+            // A family is missing.
+            ErrorKind::InvalidArgument => damaged(error.into_string()),
+            _ => failed(error),
+        })?;
+        let mut synced = WriteOptions::default();
+        synced.set_sync(true);
+        let stream_options = settings.family(Family::Streams, &cache, &clock);
+        Ok(Self { raw, clock, stream_options, synced })
+    }
+
+    pub fn family(&self, family: Family) -> &ColumnFamily {
+        self.raw.cf_handle(family.name()).expect("every family was opened")
+    }
+
+    /// Every write is synced: a power cut could garble an unsynced one, which looks like damage.
+    pub fn write(&self, batch: WriteBatch) -> Result<(), StoreError> {
+        self.raw.write_opt(batch, &self.synced).map_err(failed)
+    }
+
+    pub fn flush(&self) -> Result<(), StoreError> {
+        let families = Family::ALL.map(|family| self.family(family));
+        self.raw.flush_cfs_opt(&families, &FlushOptions::default()).map_err(failed)
+    }
+
+    pub fn cursor(
+        &self,
+        family: Family,
+        options: ReadOptions,
+    ) -> DBRawIteratorWithThreadMode<'_, Raw> {
+        self.raw.raw_iterator_cf_opt(self.family(family), options)
+    }
+
+    /// Visits keys and values in order, from the key `from` on.
+    pub fn rows(
+        &self,
+        family: Family,
+        options: ReadOptions,
+        from: &[u8],
+        mut visit: impl FnMut(&[u8], &[u8]) -> Result<Next, StoreError>,
+    ) -> Result<(), StoreError> {
+        let mut cursor = self.cursor(family, options);
+        cursor.seek(from);
+        while let Some((key, value)) = cursor.item()
+            && visit(key, value)? == Next::More
+        {
+            cursor.next();
+        }
+        cursor.status().map_err(failed)
+    }
+
+    /// Visits the groups that hold the positions above `after`, up to `head`. All must be there.
+    pub fn groups(
+        &self,
+        after: u64,
+        head: u64,
+        mut visit: impl FnMut(Group) -> Result<Next, StoreError>,
+    ) -> Result<(), StoreError> {
+        let (mut reached, mut done) = (after, after >= head);
+        if !done {
+            self.rows(Family::Log, uncached(), &(after + 1).to_be_bytes(), |key, value| {
+                let group = Group::decode(key, value)?;
+                if group.after > reached || (group.after < reached && reached > after) {
+                    return Ok(Next::Stop);
+                }
+                reached = group.last;
+                done = visit(group)? == Next::Stop || reached >= head;
+                Ok(if done { Next::Stop } else { Next::More })
+            })?;
+        }
+        if done { Ok(()) } else { Err(damaged(format!("the log breaks after position {reached}"))) }
+    }
+
+    fn meta(&self, key: &[u8]) -> Result<Vec<u8>, StoreError> {
+        let value = self.raw.get_cf(self.family(Family::Meta), key).map_err(failed)?;
+        value.ok_or_else(|| damaged(format!("the {} row is missing", key.escape_ascii())))
+    }
+
+    pub fn set_meta(&self, rows: &[(&[u8], &[u8])]) -> Result<(), StoreError> {
+        let mut batch = WriteBatch::default();
+        rows.iter().for_each(|(key, value)| batch.put_cf(self.family(Family::Meta), key, value));
+        self.write(batch)
+    }
+
+    pub fn head(&self) -> Result<Head, StoreError> {
+        Head::decode(&self.meta(format::HEAD)?)
+    }
+
+    /// The position up to which the stream index is complete.
+    pub fn indexed(&self) -> Result<u64, StoreError> {
+        format::integer(&self.meta(format::INDEXED)?)
+    }
+
+    pub fn lineage(&self) -> Result<Vec<Incarnation>, StoreError> {
+        format::decode_lineage(&self.meta(format::LINEAGE)?)
+    }
+
+    pub fn floors(&self) -> Result<Floors, StoreError> {
+        let mut floors = Floors::new();
+        self.rows(Family::Meta, uncached(), format::FLOOR, |key, value| {
+            if !key.starts_with(format::FLOOR) {
+                return Ok(Next::Stop);
+            }
+            floors.extend([format::decode_floor(key, value)?]);
+            Ok(Next::More)
+        })?;
+        Ok(floors)
+    }
+
+    /// Starts an incarnation at `head`, after those in `lineage`.
+    pub fn incarnate(
+        &self,
+        head: Head,
+        indexed: u64,
+        mut lineage: Vec<Incarnation>,
+    ) -> Result<(), StoreError> {
+        let now = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_micros() as u64);
+        let id = lineage.last().map_or(1, |last| last.id + 1).max(now);
+        lineage.push(Incarnation { id, after: head.position });
+        // A salvage can lose positions that an earlier incarnation had inherited.
+        lineage.iter_mut().for_each(|life| life.after = life.after.min(head.position));
+        self.set_meta(&[
+            (format::HEAD, head.encode().as_flattened()),
+            (format::INDEXED, &indexed.to_le_bytes()),
+            (format::LINEAGE, &format::encode_lineage(&lineage)),
+        ])
+    }
+}
