@@ -18,6 +18,10 @@ pub use error::{CommitError, StoreError};
 #[cfg(feature = "testkit")]
 pub use faulty::{Fault, FaultyStore, Held, Op};
 pub use memory::MemoryStore;
+pub use rocks::ops::{
+    Backup, Progress, Salvaged, Verified, backup, backups, prune_backups, restore,
+    restore_numbered, salvage, verify,
+};
 pub use rocks::{RocksOptions, RocksReader, RocksStore};
 pub use run::{Entries, Run, StreamId};
 pub use store::{Incarnation, Info, Limit, Page, Row, Store, Table};

@@ -5,20 +5,16 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::time::SystemTime;
 
-use ahash::AHashMap;
 use rocksdb::{
     ColumnFamily, ColumnFamilyDescriptor, DBRawIteratorWithThreadMode, DBWithThreadMode, ErrorKind,
     FlushOptions, Options, ReadOptions, SingleThreaded, WriteBatch, WriteOptions,
 };
 
 use super::RocksOptions;
-use super::format::{self, Group, Head, damaged};
-use crate::{Incarnation, StoreError, StreamId};
+use super::format::{self, Floors, Group, Head, damaged};
+use crate::{Incarnation, StoreError};
 
 type Raw = DBWithThreadMode<SingleThreaded>;
-
-/// The version through which each stream is truncated, until a purge has removed those entries.
-pub type Floors = AHashMap<StreamId, u64>;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Family {
@@ -223,16 +219,18 @@ impl Db {
         head: Head,
         indexed: u64,
         mut lineage: Vec<Incarnation>,
-    ) -> Result<(), StoreError> {
+    ) -> Result<Incarnation, StoreError> {
         let now = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_micros() as u64);
         let id = lineage.last().map_or(1, |last| last.id + 1).max(now);
-        lineage.push(Incarnation { id, after: head.position });
+        let incarnation = Incarnation { id, after: head.position };
+        lineage.push(incarnation);
         // A salvage can lose positions that an earlier incarnation had inherited.
         lineage.iter_mut().for_each(|life| life.after = life.after.min(head.position));
         self.set_meta(&[
             (format::HEAD, head.encode().as_flattened()),
             (format::INDEXED, &indexed.to_le_bytes()),
             (format::LINEAGE, &format::encode_lineage(&lineage)),
-        ])
+        ])?;
+        Ok(incarnation)
     }
 }

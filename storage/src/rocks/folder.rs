@@ -161,7 +161,6 @@ impl Folder {
     }
 
     /// Claims a folder for a restore or a salvage.
-    #[expect(dead_code)]
     pub fn for_copy(path: &Path) -> Result<Self, StoreError> {
         let occupied = || StoreError::Occupied(path.into());
         let folder = Self::create_and_lock(path).map_err(|error| match error {

@@ -1,5 +1,6 @@
 //! The keys and values of format 1. `docs/format.md` describes them.
 
+use ahash::AHashMap;
 use bytes::{Buf, Bytes};
 
 use crate::run::Header;
@@ -11,6 +12,9 @@ pub const HEAD: &[u8] = b"head";
 pub const INDEXED: &[u8] = b"indexed";
 pub const LINEAGE: &[u8] = b"lineage";
 pub const FLOOR: &[u8] = b"floor";
+
+/// The version through which each stream is truncated, until a purge has removed those entries.
+pub type Floors = AHashMap<StreamId, u64>;
 
 pub fn damaged(what: impl Into<String>) -> StoreError {
     StoreError::Damaged(what.into())
@@ -156,11 +160,11 @@ impl Group {
     }
 
     /// The row's value with gaps in place of the entries up to each stream's floor.
-    pub fn purged(&self, floor: impl Fn(StreamId) -> u64) -> Result<Vec<u8>, StoreError> {
+    pub fn purged(&self, floors: &Floors) -> Result<Vec<u8>, StoreError> {
         let mut value = Vec::with_capacity(self.bytes.len());
         let mut covered = self.after;
         for run in self.runs() {
-            let floor = floor(run.stream);
+            let floor = floors.get(&run.stream).copied().unwrap_or(0);
             if let Some(run) = run.after(floor)? {
                 push_gap(run.position - 1 - covered, &mut value);
                 run.encode(&mut value);

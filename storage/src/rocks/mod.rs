@@ -8,8 +8,11 @@ mod db;
 mod files;
 mod folder;
 mod format;
+#[cfg(test)]
+mod format_tests;
 mod index;
 mod mark;
+pub mod ops;
 mod options;
 mod purge;
 mod reader;

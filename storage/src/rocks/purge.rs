@@ -8,8 +8,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use rocksdb::{BottommostLevelCompaction, CompactOptions, WriteBatch};
 
-use super::db::{Db, Family, Floors, Next, failed, uncached};
-use super::format;
+use super::db::{Db, Family, Next, failed, uncached};
+use super::format::{self, Floors};
 use super::writer::Writer;
 use crate::StoreError;
 
@@ -97,7 +97,7 @@ impl Rewrite<'_> {
             }
             go_on(self.writer)?;
             db.groups(position - 1, position, |group| {
-                let value = group.purged(|id| self.floors.get(&id).copied().unwrap_or(0))?;
+                let value = group.purged(self.floors)?;
                 if value != group.bytes {
                     log.put_cf(db.family(Family::Log), group.last.to_be_bytes(), value);
                 }

@@ -14,7 +14,7 @@ use super::files::{self, Manifest};
 use super::folder::{self, At, DATABASE};
 use super::mark::{self, Mark};
 use super::slot::Slot;
-use super::view::View;
+use super::view::{NEVER_INDEX, View};
 use crate::{Batch, CommitError, Info, Limit, Page, Row, Run, Store, StoreError, StreamId, Table};
 
 /// A read-only [`Store`]: the folder as it was at the opening, or at the last
@@ -32,9 +32,6 @@ pub(super) struct Snapshot {
     pub view: View,
     manifest: Manifest,
 }
-
-/// A reader cannot index, and its writer keeps the tail short.
-const NEVER_INDEX: usize = usize::MAX;
 
 impl Snapshot {
     fn open(path: &Path) -> Result<Self, StoreError> {
@@ -78,7 +75,7 @@ fn has_latest_index_file(view: &View) -> Result<bool, StoreError> {
     let indexed = view.db.indexed()?;
     let mut found = indexed == 0;
     view.db.groups(indexed.saturating_sub(1), indexed, |group| {
-        // A group that has been purged whole proves nothing, and neither does its absence.
+        // A group that has been purged whole proves nothing.
         let Some(run) = group.runs().last() else { return Ok(Next::Stop) };
         view.stream_rows(run.stream, run.last_version(), uncached(), |_, _| {
             found = true;

@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use super::db::{Access, Db};
 use super::folder::{self, Contents, Folder, Origin};
 use super::format::{Head, damaged};
+use super::ops::{self, Backup, Progress};
 use super::slot::Slot;
 use super::writer::Writer;
 use super::{RocksOptions, RocksReader, purge};
@@ -71,6 +72,15 @@ impl RocksStore {
     /// The store's folder, as an absolute path.
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    /// Adds a [backup](crate::backup) of this store to the folder `to`, while commits go on.
+    pub fn backup(
+        &self,
+        to: impl AsRef<Path>,
+        progress: impl FnMut(Progress),
+    ) -> Result<Backup, StoreError> {
+        ops::backup(&self.path, to, progress)
     }
 
     fn purge_and_reopen(&self) -> Result<(), StoreError> {

@@ -10,13 +10,16 @@ use bytes::Bytes;
 use parking_lot::{Mutex, RwLock};
 use rocksdb::ReadOptions;
 
-use super::db::{Db, Family, Floors, Next, failed};
+use super::db::{Db, Family, Next, failed};
 use super::folder::INDEX_SCRATCH;
-use super::format::{self, Group};
+use super::format::{self, Floors, Group};
 use super::index;
 use super::tail::Tail;
 use crate::quota::{Quota, version_at};
 use crate::{Incarnation, Info, Limit, Page, Row, Run, StoreError, StreamId, Table};
+
+/// The tail's bound for those who cannot write. The store's writer has kept it short.
+pub const NEVER_INDEX: usize = usize::MAX;
 
 pub struct View {
     pub db: Db,

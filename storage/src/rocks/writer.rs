@@ -10,10 +10,10 @@ use parking_lot::Mutex;
 use rocksdb::WriteBatch;
 
 use super::RocksOptions;
-use super::db::{Access, Db, Family, Floors, failed, uncached};
+use super::db::{Access, Db, Family, failed, uncached};
 use super::files::{self, Manifest};
 use super::folder::{self, At, DATABASE, INDEX_SCRATCH};
-use super::format::{self, Group, Head};
+use super::format::{self, Floors, Group, Head};
 use super::mark::{self, Mark};
 use super::view::View;
 use crate::{Batch, CommitError, RowWrite, StoreError};
