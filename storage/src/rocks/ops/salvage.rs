@@ -138,7 +138,7 @@ fn open_damaged(copy: &Path, faults: &mut Faults) -> Result<Db, StoreError> {
     let wals = faults.check(files::wals(copy)).unwrap_or_default();
     let settings = RocksOptions::default();
     let mut options = settings.database();
-    let strict = match Db::open(copy, &settings, Access::Inspect) {
+    let strict = match Db::open(copy, &settings, Access::Copy) {
         Ok(db) => return Ok(db),
         Err(error) => error,
     };
@@ -201,7 +201,13 @@ fn copy_log(
         Ok(if written.is_ok() { Next::More } else { Next::Stop })
     };
     if faults.check(old.groups(0, end.unwrap_or(u64::MAX), &mut keep)).is_none() {
-        // A cursor opens later tables ahead of time, and fails with them. A look-up does not.
+        // A cursor opens later tables ahead of time, and fails with them. A look-up does not, once
+        // the tables lie in more than one level, so move the first one down.
+        let first = old.raw.live_files().unwrap_or_default().into_iter();
+        let first = first.filter(|table| table.column_family_name == Family::Log.name());
+        if let Some(key) = first.filter_map(|table| table.start_key).min() {
+            old.raw.compact_range_cf(old.family(Family::Log), Some(&key), Some(&key));
+        }
         for position in kept.get() + 1..=end.unwrap_or(0) {
             let key = position.to_be_bytes();
             let Ok(row) = old.raw.get_pinned_cf(old.family(Family::Log), key) else { break };
