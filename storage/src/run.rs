@@ -53,6 +53,7 @@ impl Header {
     }
 
     /// Reads the header of the run that `bytes` starts with, if all of the run is there.
+    #[inline]
     pub fn decode(bytes: &[u8]) -> Result<Self, StoreError> {
         let (stream, mut rest) = bytes
             .first_chunk::<{ Self::LEN }>()

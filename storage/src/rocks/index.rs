@@ -18,22 +18,21 @@ const ROW_BYTES: usize = 32 << 10;
 /// A crash between the rows and the indexed position makes the next opening index these entries
 /// again, perhaps split otherwise. So rows may overlap.
 pub fn write(db: &Db, tail: &Tail, scratch: &Path) -> Result<(), StoreError> {
-    let streams = tail.streams();
-    if !streams.is_empty() {
+    let nodes = tail.sorted();
+    if !nodes.is_empty() {
         // A leftover may be a link to a file of the database, which must not be overwritten.
         remove(scratch)?;
         let file = SstFileWriter::create(&db.stream_options);
         file.open(scratch).map_err(failed)?;
-        let mut rows = Rows { file, row: Vec::new(), last_version: 0 };
-        let mut nodes = Vec::new();
-        for (id, last) in streams {
-            nodes.extend(tail.chain(last));
-            while let Some(node) = nodes.pop() {
+        let mut rows = Rows { file, row: Vec::new(), stream: StreamId([0; 16]), last_version: 0 };
+        for nodes in nodes.chunks(64) {
+            tail.prefetch(nodes);
+            for &node in nodes {
                 let (header, run) = tail.encoded(node);
                 rows.push(node.position, header, run)?;
             }
-            rows.end_row(id)?;
         }
+        rows.end_row()?;
         rows.file.finish().map_err(failed)?;
         let mut options = IngestExternalFileOptions::default();
         options.set_move_files(true);
@@ -46,11 +45,16 @@ pub fn write(db: &Db, tail: &Tail, scratch: &Path) -> Result<(), StoreError> {
 struct Rows<'a> {
     file: SstFileWriter<'a>,
     row: Vec<u8>,
+    stream: StreamId,
     last_version: u64,
 }
 
 impl Rows<'_> {
     fn push(&mut self, mut position: u64, mut rest: Header, run: &[u8]) -> Result<(), StoreError> {
+        if rest.stream != self.stream {
+            self.end_row()?;
+            self.stream = rest.stream;
+        }
         let (label, mut body) = run[Header::LEN..].split_at(rest.label_len.into());
         while !body.is_empty() {
             let (count, len) = first_entries(body, rest.count, ROW_BYTES - self.row.len())?;
@@ -60,7 +64,7 @@ impl Rows<'_> {
             }
             self.last_version = piece.last_version();
             if self.row.len() >= ROW_BYTES {
-                self.end_row(rest.stream)?;
+                self.end_row()?;
             }
             body = &body[len..];
             position += u64::from(count);
@@ -70,9 +74,9 @@ impl Rows<'_> {
         Ok(())
     }
 
-    fn end_row(&mut self, id: StreamId) -> Result<(), StoreError> {
+    fn end_row(&mut self) -> Result<(), StoreError> {
         if !self.row.is_empty() {
-            self.file.put(stream_key(id, self.last_version), &self.row).map_err(failed)?;
+            self.file.put(stream_key(self.stream, self.last_version), &self.row).map_err(failed)?;
             self.row.clear();
         }
         Ok(())

@@ -49,6 +49,8 @@ impl RocksOptions {
         // The high-water mark cannot notice a missing WAL that a later one follows.
         options.set_track_and_verify_wals_in_manifest(true);
         options.set_max_total_wal_size(self.shares(16) as u64);
+        // A commit's sync would otherwise queue behind a whole table's.
+        options.set_bytes_per_sync(1 << 20);
         options.set_max_background_jobs(4);
         options.set_max_open_files(512);
         options.set_max_file_opening_threads(1);

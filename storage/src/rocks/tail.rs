@@ -98,16 +98,40 @@ impl Tail {
     }
 
     /// A stream's nodes, from `last` backwards.
-    pub fn chain(&self, last: u32) -> impl Iterator<Item = Node> {
+    fn chain(&self, last: u32) -> impl Iterator<Item = Node> {
         let node = |index: u32| self.nodes.get(index as usize).copied();
         std::iter::successors(node(last), move |later| node(later.previous))
     }
 
-    /// Each stream with its last node, in the order of their ids.
-    pub fn streams(&self) -> Vec<(StreamId, u32)> {
-        let mut streams: Vec<_> = self.chains.iter().map(|(&id, chain)| (id, chain.last)).collect();
-        streams.sort_unstable_by_key(|(id, _)| u128::from_be_bytes(id.0));
-        streams
+    /// Every node, by stream and then by version. It is a counting sort, because walking each
+    /// chain would wait for memory at every step.
+    pub fn sorted(&self) -> Vec<Node> {
+        let mut chains: Vec<_> =
+            self.chains.iter().map(|(id, &chain)| (u128::from_be_bytes(id.0), chain)).collect();
+        chains.sort_unstable_by_key(|&(id, _)| id);
+        let (mut places, mut end) = (vec![0; self.nodes.len()], 0);
+        for (_, chain) in chains {
+            end += chain.runs;
+            places[chain.last as usize] = end - 1;
+        }
+        let mut sorted = self.nodes.clone();
+        for (index, node) in self.nodes.iter().enumerate().rev() {
+            let place = places[index];
+            sorted[place as usize] = *node;
+            if node.previous != NONE {
+                places[node.previous as usize] = place - 1;
+            }
+        }
+        sorted
+    }
+
+    /// Touches these nodes' runs, so that their cache misses overlap.
+    pub fn prefetch(&self, nodes: &[Node]) {
+        let touch = |node: &Node| {
+            let run = &self.groups[node.group as usize].bytes[node.offset as usize..];
+            run.iter().step_by(64).take(3).fold(0, |all, byte| all ^ byte)
+        };
+        std::hint::black_box(nodes.iter().map(touch).fold(0, |all, bytes| all ^ bytes));
     }
 
     /// Adds a stream's entries above version `after` to `runs`.
