@@ -1,1 +1,66 @@
 //! Annalist.
+
+mod across;
+mod address;
+mod admission;
+mod builder;
+mod clock;
+mod commit;
+mod config;
+mod core;
+mod decide;
+mod deferred;
+mod env;
+mod error;
+mod handle;
+mod history;
+mod kinds;
+mod lifecycle;
+mod order;
+mod partition;
+mod position;
+mod publish;
+mod read;
+mod record;
+mod replay;
+mod request;
+mod resident;
+mod router;
+mod runtime;
+mod tables;
+mod target;
+#[cfg(feature = "testkit")]
+pub mod testkit;
+mod upkeep;
+
+pub use annalist_entities::{
+    CodecError, Context, Entity, Fault, IntoKey, Key, KeyError, Limits, Message, Metadata, Stored,
+    Version, newtype_key, testing,
+};
+
+pub use crate::across::atomic::Atomic;
+pub use crate::across::lock::{Lock, Locking};
+pub use crate::across::participants::{Participants, Returning, Unchanged};
+pub use crate::across::transaction::{Reads, Transaction};
+pub use crate::address::{Address, EntityId};
+pub use crate::builder::Builder;
+pub use crate::clock::TestClock;
+pub use crate::commit::Health;
+pub use crate::deferred::parked::ParkedCommand;
+pub use crate::error::{AnyRejection, Error, NoRejection, Outcome};
+pub use crate::handle::Handle;
+pub use crate::position::Position;
+pub use crate::publish::BoxError;
+pub use crate::publish::consumer::{Consumer, ConsumerHandle, ParkedKey};
+pub use crate::publish::readers::{ReaderState, ReaderStatus};
+pub use crate::publish::recorded::{Erasure, Recorded};
+pub use crate::publish::stream::Feed;
+pub use crate::publish::view::{Projection, Rows, Value, View};
+pub use crate::read::{Read, Versioned};
+pub use crate::request::{Committed, Request};
+pub use crate::runtime::Runtime;
+
+/// The stores that a runtime can run on, and their operations.
+pub mod store {
+    pub use annalist_storage::*;
+}

@@ -61,7 +61,8 @@ pub trait Store: Send + Sync + 'static {
     /// entries take the positions up to that head, in order.
     fn commit(&self, batch: &Batch) -> Result<u64, CommitError>;
 
-    /// A stream's entries whose version is above `after`, in order. Empty only at its end.
+    /// A stream's entries whose version is above `after`, in order. They fall short of both bounds,
+    /// counting bytes by [`Run::size`], only at its end.
     fn stream(&self, id: StreamId, after: u64, most: Limit) -> Result<Vec<Run>, StoreError>;
 
     /// The entries whose position is above `after`. At the head, the page ends at `after`.

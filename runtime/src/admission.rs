@@ -1,0 +1,117 @@
+//! Bounded room for calls in flight, so that one hot key cannot take it all.
+//!
+//! Room is counted in places of 1 KiB. The first places are common, and cost one atomic operation.
+//! Past those, a call waits in line for one of its key's own places, and then for one overall.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use annalist_storage::StreamId;
+use dashmap::DashMap;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
+use tokio::time::{Instant, timeout_at};
+
+const PLACE: usize = 1 << 10;
+
+pub(crate) struct Admission {
+    common: u32,
+    common_taken: AtomicU32,
+    per_key: u32,
+    keys: DashMap<StreamId, Arc<Semaphore>, ahash::RandomState>,
+    overall: Semaphore,
+    /// Calls that wait for a later state can last, so they have room of their own.
+    pub watchers: Semaphore,
+}
+
+/// Gives its places back when dropped.
+pub(crate) struct Room<'a> {
+    admission: &'a Admission,
+    places: Places<'a>,
+}
+
+enum Places<'a> {
+    Common(u32),
+    Own { key: StreamId, own: Option<OwnedSemaphorePermit>, _overall: Option<SemaphorePermit<'a>> },
+}
+
+impl Admission {
+    pub fn new(memory: usize) -> Self {
+        let places = (memory / PLACE).clamp(1536, 1 << 24) as u32;
+        Self {
+            common: places / 3,
+            common_taken: AtomicU32::new(0),
+            per_key: places / 24,
+            keys: DashMap::default(),
+            overall: Semaphore::new(places as usize / 3 * 2),
+            watchers: Semaphore::new(places as usize),
+        }
+    }
+
+    /// `None` if there is no room by the deadline.
+    #[inline]
+    pub async fn enter(&self, key: StreamId, bytes: usize, deadline: Instant) -> Option<Room<'_>> {
+        let places = (1 + bytes / PLACE).min(self.per_key as usize) as u32;
+        let room = Room { admission: self, places: Places::Common(places) };
+        if self.common_taken.fetch_add(places, Relaxed) + places <= self.common {
+            return Some(room);
+        }
+        drop(room);
+        // Boxed, so that every call's future does not carry the rare case.
+        Box::pin(timeout_at(deadline, self.wait_in_line(key, places))).await.ok().flatten()
+    }
+
+    async fn wait_in_line(&self, key: StreamId, places: u32) -> Option<Room<'_>> {
+        // Made first, so that a dropped wait also tidies the map.
+        let mut room =
+            Room { admission: self, places: Places::Own { key, own: None, _overall: None } };
+        let own = self.line(key).acquire_many_owned(places).await.ok()?;
+        let overall = self.overall.acquire_many(places).await.ok()?;
+        room.places = Places::Own { key, own: Some(own), _overall: Some(overall) };
+        Some(room)
+    }
+
+    fn line(&self, key: StreamId) -> Arc<Semaphore> {
+        let line = || Arc::new(Semaphore::new(self.per_key as usize));
+        self.keys.entry(key).or_insert_with(line).clone()
+    }
+}
+
+impl Drop for Room<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        match &mut self.places {
+            Places::Common(places) => drop(self.admission.common_taken.fetch_sub(*places, Relaxed)),
+            Places::Own { key, own, .. } => {
+                own.take();
+                self.admission.keys.remove_if(key, |_, line| Arc::strong_count(line) == 1);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use futures::FutureExt;
+
+    use super::*;
+    use crate::clock::after;
+
+    #[tokio::test(start_paused = true)]
+    async fn one_key_cannot_take_all_the_room_and_gives_back_what_it_took() {
+        let admission = Admission::new(0);
+        let enter = |key| admission.enter(StreamId([key; 16]), 0, after(Duration::from_secs(1)));
+        let mut rooms = Vec::new();
+        while let Some(room) = enter(1).await {
+            rooms.push(room);
+        }
+        assert_eq!(rooms.len() as u32, admission.common + admission.per_key);
+        assert!(enter(1).now_or_never().is_none());
+        assert!(enter(2).await.is_some());
+
+        drop(rooms);
+        assert_eq!(admission.common_taken.load(Relaxed), 0);
+        assert!(admission.keys.is_empty());
+    }
+}

@@ -1,0 +1,137 @@
+//! The gate: releases answers once their group is durable, and recovers from a failed write.
+//!
+//! It is a tokio task, so that the writer's thread wakes one task for each group, and that task
+//! wakes the callers from inside the scheduler.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use annalist_storage::{CommitError, StoreError};
+use tokio::sync::{mpsc, oneshot};
+
+use crate::core::Core;
+use crate::{Error, Outcome};
+
+/// An answer that is decided, and waits. It is told the log's index after its commit.
+pub trait Gated: Send + Sync {
+    fn release(&self, result: Result<u64, Error>);
+}
+
+pub(crate) enum Answer {
+    Call(Arc<dyn Gated>),
+    Channel(oneshot::Sender<Result<u64, Error>>),
+    Nobody,
+}
+
+impl Answer {
+    #[inline]
+    pub fn release(self, result: Result<u64, Error>) {
+        match self {
+            Self::Call(call) => call.release(result),
+            Self::Channel(channel) => drop(channel.send(result)),
+            Self::Nobody => {}
+        }
+    }
+}
+
+pub(super) struct Waiter {
+    pub answer: Answer,
+    /// How many of the group's entries it comes after.
+    pub entries: u64,
+    /// Its command may be stored if the group is.
+    pub shares_outcome: bool,
+}
+
+/// What a group holds for the scheduler.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct News {
+    pub earliest_timer: Option<u64>,
+    pub messages: bool,
+}
+
+impl News {
+    pub fn timer(&mut self, due: u64) {
+        self.earliest_timer = Some(self.earliest_timer.map_or(due, |earliest| earliest.min(due)));
+    }
+}
+
+pub(super) enum Release {
+    /// The group's entries come after index `first`, up to `head`.
+    Durable { waiters: Vec<Waiter>, first: u64, head: u64, news: News },
+    /// `behind` were staged after the group, and never written.
+    Failed { waiters: Vec<Waiter>, behind: Vec<Waiter>, error: CommitError },
+}
+
+impl Release {
+    pub fn answer(self) {
+        match self {
+            Self::Durable { waiters, first, head, .. } => {
+                for Waiter { answer, entries, .. } in waiters {
+                    answer.release(Ok(first.saturating_add(entries).min(head)));
+                }
+            }
+            Self::Failed { waiters, behind, error } => {
+                let unknown = matches!(error, CommitError::Unknown(_));
+                let (CommitError::NotWritten(cause) | CommitError::Unknown(cause)) = error;
+                let written = waiters.into_iter().map(|waiter| (unknown, waiter));
+                for (unknown, waiter) in written.chain(behind.into_iter().map(|w| (false, w))) {
+                    waiter.answer.release(Err(if unknown && waiter.shares_outcome {
+                        Error::Unavailable { outcome: Outcome::Unknown, cause: cause.clone() }
+                    } else {
+                        Error::store(cause.clone())
+                    }));
+                }
+            }
+        }
+    }
+}
+
+pub(super) async fn run(core: Arc<Core>, mut releases: mpsc::UnboundedReceiver<Release>) {
+    // A store may reopen and then fail each write, so only a durable group resets the backoff.
+    let mut failures = 0;
+    while let Some(release) = releases.recv().await {
+        match &release {
+            Release::Durable { head, news, .. } => {
+                failures = 0;
+                core.publish(*head);
+                core.scheduler.tell(*news);
+                release.answer();
+            }
+            Release::Failed { error, .. } => {
+                if !core.is_stopped() {
+                    tracing::error!(%error, "a write failed; reopening the store");
+                }
+                release.answer();
+                recover(&core, &mut failures).await;
+            }
+        }
+    }
+}
+
+async fn recover(core: &Arc<Core>, failures: &mut u32) {
+    for attempt in 1.. {
+        core.router.wake_all();
+        if *failures > 0 {
+            let (first, most) = (Duration::from_millis(10), Duration::from_secs(2));
+            tokio::time::sleep(core.env.backoff(first, most, *failures)).await;
+        }
+        *failures += 1;
+        let store = core.store.clone();
+        match core.env.blocking(move || store.reopen().and_then(|()| store.info())).await {
+            Ok(info) => {
+                tracing::info!("the store has reopened");
+                core.committer.reopened(info.head);
+                core.router.wake_all();
+                // The failed group may turn out to be there.
+                core.publish(info.head);
+                core.scheduler.restart();
+                return;
+            }
+            Err(StoreError::Closed) => return core.halt(),
+            Err(error) => {
+                tracing::warn!(%error, attempt, "the store did not reopen");
+                core.committer.reopening_failed(error, attempt);
+            }
+        }
+    }
+}

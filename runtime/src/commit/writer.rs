@@ -1,0 +1,55 @@
+//! Writes one group at a time. There is no timer: a group is what arrived during the last write.
+
+use std::sync::Arc;
+
+use annalist_entities::catch;
+use annalist_storage::{CommitError, StoreError};
+use tokio::sync::mpsc;
+
+use super::committer::Group;
+use super::gate::{self, Release};
+use crate::core::Core;
+
+/// Starts the writer and the gate. Both end when the committer closes.
+pub(crate) fn start(core: &Arc<Core>) -> Result<(), StoreError> {
+    // Bounded by the room that callers hold until they are answered.
+    let (gate, releases) = mpsc::unbounded_channel();
+    tokio::spawn(gate::run(core.clone(), releases));
+    let core = core.clone();
+    let mut group = Group::default();
+    if core.env.is_simulated() {
+        tokio::spawn(async move {
+            while core.committer.take_async(&mut group).await {
+                core.env.dawdle().await;
+                let result = write(&core, &mut group);
+                core.env.dawdle().await;
+                pass(&gate, core.committer.finish(&mut group, result));
+            }
+        });
+        return Ok(());
+    }
+    let thread = std::thread::Builder::new().name("annalist-writer".into()).spawn(move || {
+        while core.committer.take_blocking(&mut group) {
+            let result = write(&core, &mut group);
+            pass(&gate, core.committer.finish(&mut group, result));
+        }
+    });
+    thread.map(drop).map_err(|error| StoreError::Io(format!("no thread for the writer: {error}")))
+}
+
+fn write(core: &Core, group: &mut Group) -> Result<u64, CommitError> {
+    let batch = &mut group.batch;
+    batch.time = core.env.clock.now();
+    let _span =
+        tracing::debug_span!("annalist.commit", events = batch.entries(), bytes = batch.size())
+            .entered();
+    catch(|| core.store.commit(batch))
+        .unwrap_or_else(|panic| Err(CommitError::Unknown(StoreError::Io(panic.to_string()))))
+}
+
+fn pass(gate: &mpsc::UnboundedSender<Release>, release: Release) {
+    // tokio has shut down, but the callers may belong to another executor.
+    if let Err(unsent) = gate.send(release) {
+        unsent.0.answer();
+    }
+}

@@ -1,0 +1,174 @@
+//! Runs one timer or message in its target's turn.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+use annalist_entities::{CodecError, Entity, Stored, catch};
+use futures::future::BoxFuture;
+
+use crate::commit::{Draft, Lookup};
+use crate::core::Core;
+use crate::decide::decide;
+use crate::error::NoRejection;
+use crate::order::{Order, Step};
+use crate::partition::call::{Pending, Ran, Turn, Work};
+use crate::partition::probe::Probe;
+use crate::record::{self, Deferred, Hash, Origin, Record};
+use crate::tables::{DUE, Due, MESSAGES, TIMERS};
+use crate::target::Target;
+use crate::{Error, Outcome, address, kinds};
+
+/// Posts a parcel to the entity of the kind at this index that has this key.
+pub(crate) type Deliver = fn(&Arc<Core>, usize, &str, Parcel) -> Result<Delivery, Error>;
+pub(crate) type Delivery = BoxFuture<'static, Result<(), Error>>;
+
+pub(crate) struct Parcel {
+    pub ticket: Ticket,
+    pub row: Lookup,
+}
+
+pub(crate) enum Ticket {
+    Timer(Due),
+    Message(Hash, Place),
+}
+
+/// A message's place among those from one sender to one target. Unless it is handled, it blocks
+/// their lane as it drops, which is before the next one's turn.
+pub(crate) struct Place {
+    pub blocked: Option<Arc<AtomicBool>>,
+}
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        self.blocked.iter().for_each(|blocked| blocked.store(true, SeqCst));
+    }
+}
+
+impl Ticket {
+    fn consume(&self, draft: &mut Draft) {
+        match self {
+            Self::Timer(due) => {
+                draft.delete_watched(TIMERS, due.timer);
+                draft.delete(DUE, &due.key());
+            }
+            Self::Message(number, _) => draft.delete_watched(MESSAGES, *number),
+        }
+    }
+}
+
+pub(crate) fn post<E: Entity>(
+    core: &Arc<Core>,
+    kind: usize,
+    key: &str,
+    parcel: Parcel,
+) -> Result<Delivery, Error> {
+    let Parcel { ticket, row } = parcel;
+    let (target, generation) = (kinds::target::<E>(kind, key)?, row.since.generation);
+    let probe = match &ticket {
+        Ticket::Timer(due) => Probe::new(TIMERS, due.timer, Some(row)),
+        Ticket::Message(number, _) => Probe::new(MESSAGES, *number, Some(row)),
+    };
+    let pending =
+        Pending::post(core, target.clone(), Some(probe), Handling { target, ticket, generation });
+    let deadline = core.deadline(None);
+    Ok(Box::pin(async move { pending.until(deadline).await.map(drop) }))
+}
+
+struct Handling<E: Entity> {
+    target: Arc<Target<E>>,
+    ticket: Ticket,
+    generation: u64,
+}
+
+impl<E: Entity> Work for Handling<E> {
+    type Output = ();
+    type Rejection = NoRejection;
+    const WRITES: bool = true;
+
+    fn run(mut self, turn: &mut Turn) -> Ran<Self> {
+        // An earlier message of its lane may have been lost with its generation, or have failed.
+        let blocked = |place: &Place| place.blocked.as_ref().is_some_and(|it| it.load(SeqCst));
+        if self.generation != turn.desk.generation
+            || matches!(&self.ticket, Ticket::Message(_, place) if blocked(place))
+        {
+            return Ran::Now(Ok(()));
+        }
+        let handled = self.handle(turn);
+        if let (Ok(()), Ticket::Message(_, place)) = (&handled, &mut self.ticket) {
+            place.blocked = None;
+        }
+        Ran::Gated(handled)
+    }
+}
+
+impl<E: Entity> Handling<E> {
+    fn handle(&self, turn: &mut Turn) -> Result<(), Error> {
+        let row = turn.row.take().and_then(|row| row.value);
+        let deferred = row.as_deref().map(Deferred::read).transpose().map_err(Error::store)?;
+        let (desk, resident) = turn.parts();
+        let deferred = match (&self.ticket, deferred) {
+            (Ticket::Timer(due), deferred) if !deferred.is_some_and(|it| is_armed(&it, due)) => {
+                desk.draft().delete(DUE, &due.key());
+                return Ok(());
+            }
+            // The clock has stepped back since the scheduler looked.
+            (Ticket::Timer(due), _) if desk.now < due.time => {
+                return Err(Error::TimedOut { entity: None, outcome: Outcome::NotCommitted });
+            }
+            (_, None) => return Ok(()),
+            (_, Some(deferred)) => deferred,
+        };
+
+        let name = &self.target.name;
+        let accepted = match resident.check(name) {
+            Err(Error::Erased { .. }) => {
+                self.ticket.consume(desk.draft());
+                false
+            }
+            checked => {
+                checked?;
+                let mut order = self.order(&deferred, resident.version)?;
+                let _span =
+                    tracing::debug_span!("annalist.deferred", kind = E::KIND, entity = ?name.id)
+                        .entered();
+                // First, so that a timer which its own handler sets again survives.
+                self.ticket.consume(desk.draft());
+                decide(desk, &mut [(&mut order, 0)], &mut [resident], None)?.rejected.is_none()
+            }
+        };
+        follow_up(&mut desk.scratch.draft, &deferred, accepted, desk.now);
+        Ok(())
+    }
+
+    fn order(&self, deferred: &Deferred, version: u64) -> Result<Order<E>, Error> {
+        let stored =
+            Stored::<E>::new(&self.target.key, version.into(), deferred.schema, deferred.command);
+        let command =
+            catch(|| stored.into_command()).unwrap_or_else(|panic| Err(CodecError::other(panic)));
+        let command = command.map_err(|cause| Error::Unreadable {
+            entity: self.target.name.address(),
+            version: version.into(),
+            cause: format!("a command stored for later: {cause}"),
+        })?;
+        let mut order = Order::new(self.target.clone(), Some(command));
+        order.terms().metadata = record::read_metadata(deferred.metadata).map_err(Error::store)?;
+        Ok(order)
+    }
+}
+
+/// Whether the timer's row is still that of this arming.
+pub(crate) fn is_armed(timer: &Deferred, due: &Due) -> bool {
+    matches!(timer.origin, Origin::Timer { arming, .. } if arming == due.arming)
+}
+
+/// Drafts what the message's sender asked to handle next, as a message from its target.
+pub(crate) fn follow_up(draft: &mut Draft, message: &Deferred, accepted: bool, time: u64) {
+    let Origin::Message { follow_ups: Some(next), .. } = message.origin else { return };
+    let Some(command) = (if accepted { next.on_success } else { next.on_rejection }) else {
+        return;
+    };
+    let origin =
+        Origin::Message { sender: address::stream_id(message.target).0, time, follow_ups: None };
+    let (target, schema, metadata) = (next.sender, next.schema, message.metadata);
+    draft.send(Deferred { target, schema, command, metadata, origin });
+}

@@ -1,0 +1,146 @@
+//! Timers and messages that cannot run, and what an operator can do about them.
+
+use std::time::SystemTime;
+
+use annalist_storage::{Store, StoreError};
+use bytes::Bytes;
+
+use super::deliver::{follow_up, is_armed};
+use crate::commit::Draft;
+use crate::partition::hold::Hold;
+use crate::partition::probe::{Probe, Resolved};
+use crate::record::{Deferred, Origin, Parked, Record};
+use crate::tables::{self, Due, MESSAGES, PARKED, TIMERS};
+use crate::{Address, Error, Outcome, Runtime, clock};
+
+/// A timer or message that cannot run: its handler panics, or today's code does not know its kind
+/// or command. Later messages from the same sender to the same target wait behind it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ParkedCommand {
+    /// The entity that it is for.
+    pub target: Address,
+    /// A timer's name. `None` for a message.
+    pub timer: Option<String>,
+    /// Why it cannot run.
+    pub reason: String,
+    /// When it was parked.
+    pub since: SystemTime,
+    key: Bytes,
+}
+
+/// The timer or message that a parked row stands for, unless it has been replaced or removed.
+pub(crate) fn command_of(store: &dyn Store, key: &[u8]) -> Result<Option<Bytes>, StoreError> {
+    let due = Due::from_key(key);
+    let place = due.as_ref().map_or((MESSAGES, key), |due| (TIMERS, &due.timer[..]));
+    let Some(row) = store.get(&[place])?.pop().flatten() else { return Ok(None) };
+    let current =
+        due.map_or(Ok(true), |due| Deferred::read(&row).map(|timer| is_armed(&timer, &due)))?;
+    Ok(current.then_some(row))
+}
+
+/// The first `most` parked commands.
+pub(crate) fn list(store: &dyn Store, most: usize) -> Result<Vec<ParkedCommand>, StoreError> {
+    let describe = |(key, row): (Bytes, Bytes)| {
+        let Some(command) = command_of(store, &key)? else { return Ok(None) };
+        let (Parked { time, reason }, command) = (Parked::read(&row)?, Deferred::read(&command)?);
+        let timer =
+            if let Origin::Timer { name, .. } = command.origin { Some(name.into()) } else { None };
+        let target = Address::from_label(command.target);
+        Ok(Some(ParkedCommand {
+            target,
+            timer,
+            reason: reason.into(),
+            since: clock::time(time),
+            key,
+        }))
+    };
+    let rows = tables::rows(store, PARKED, &[]);
+    rows.filter_map(|row| row.and_then(describe).transpose()).take(most).collect()
+}
+
+impl Runtime {
+    /// Up to `most` of the timers and messages that are parked.
+    ///
+    /// # Cancel safety
+    /// It changes nothing.
+    pub async fn parked(&self, most: usize) -> Result<Vec<ParkedCommand>, Error> {
+        self.core().query(move |store| list(store, most)).await
+    }
+
+    /// Has it run again, usually after a deploy. It parks again if it still cannot. False if it is
+    /// no longer parked.
+    ///
+    /// # Cancel safety
+    /// If the future is dropped, it may be retried or stay parked.
+    pub async fn retry_parked(&self, parked: &ParkedCommand) -> Result<bool, Error> {
+        self.unpark(parked, false).await
+    }
+
+    /// Removes it without running it. A message's sender gets its follow-up for a rejection.
+    /// False if it is no longer parked.
+    ///
+    /// # Cancel safety
+    /// If the future is dropped, it may be removed or stay parked.
+    pub async fn drop_parked(&self, parked: &ParkedCommand) -> Result<bool, Error> {
+        self.unpark(parked, true).await
+    }
+
+    async fn unpark(&self, parked: &ParkedCommand, remove: bool) -> Result<bool, Error> {
+        let (core, parked) = (self.core().clone(), parked.clone());
+        core.check_open()?;
+        // In a task, so that the scheduler hears of a change even if the caller has gone.
+        let task = self.core().tokio.spawn(async move {
+            let _alone = core.scheduler.admin.lock().await;
+            let changed = core.within(Outcome::Unknown, unpark(&core, parked, remove)).await;
+            core.scheduler.restart();
+            changed
+        });
+        task.await.unwrap_or(Err(Error::Closed))
+    }
+}
+
+async fn unpark(
+    core: &std::sync::Arc<crate::core::Core>,
+    parked: ParkedCommand,
+    remove: bool,
+) -> Result<bool, Error> {
+    core.committer.settle().await?;
+    let (key, due) = (parked.key.clone(), Due::from_key(&parked.key));
+    let read = core.read(false, move |store| {
+        let still_parked = store.get(&[(PARKED, &key)])?[0].is_some();
+        Ok(command_of(store, &key)?.filter(|_| still_parked))
+    });
+    let (Some(row), since) = read.await? else { return Ok(false) };
+    let command = Deferred::read(&row).map_err(Error::store)?;
+
+    let mut draft = Draft::default();
+    draft.delete(PARKED, &parked.key);
+    match (due, remove) {
+        (Some(due), false) => draft.schedule(due),
+        (None, false) => {}
+        (None, true) => {
+            draft.delete_watched(MESSAGES, tables::hash_in(&parked.key).map_err(Error::store)?);
+            follow_up(&mut draft, &command, false, core.env.clock.now());
+        }
+        // The entity may set a timer of the same name at any moment, so this takes its turn.
+        (Some(due), true) if let Ok(subject) = core.kinds.subject(command.target) => {
+            let lookup = crate::commit::Lookup { value: Some(row.clone()), since };
+            let probe = Probe::new(TIMERS, due.timer, Some(lookup));
+            let removed = Hold::once(core, subject, |desk, _| {
+                let Resolved::Row(now) = probe.resolve(core) else {
+                    return Err(Error::Overloaded { entity: parked.target.clone() });
+                };
+                desk.draft().delete(PARKED, &parked.key);
+                let unchanged = now.value.as_ref() == Some(&row);
+                if unchanged {
+                    desk.draft().delete_watched(TIMERS, due.timer);
+                }
+                Ok(unchanged)
+            });
+            return Ok(removed.await?.0);
+        }
+        (Some(due), true) => draft.delete_watched(TIMERS, due.timer),
+    }
+    core.committer.write(since.generation, &draft).await.map(|_| true)
+}

@@ -1,0 +1,159 @@
+//! Looking back: one entity's events, its past states, and a kind's keys.
+
+use std::ops::{Bound, RangeBounds};
+use std::time::{Duration, SystemTime};
+
+use annalist_entities::{Entity, Version};
+use annalist_storage::Limit;
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
+
+use crate::publish::follow::{self, Raw};
+use crate::publish::recorded::Change;
+use crate::publish::stream::until_error;
+use crate::replay::Fold;
+use crate::tables::{self, KEYS, PAGE};
+use crate::target::Target;
+use crate::{Error, Handle, Recorded, Runtime, address, kinds, record};
+
+type Events<E> = BoxStream<'static, Result<Recorded<E>, Error>>;
+
+impl<E: Entity> Handle<E> {
+    /// The events whose version is in `versions`, oldest first, as in `history(..)` or
+    /// `history(10..=20)`. It ends with the last event that was committed before this call, and
+    /// leaves out what has been trimmed. It ends after an error.
+    pub fn history(&self, versions: impl RangeBounds<u64>) -> Events<E> {
+        let after = match versions.start_bound() {
+            Bound::Included(first) => first.saturating_sub(1),
+            Bound::Excluded(before) => *before,
+            Bound::Unbounded => 0,
+        };
+        let (end, head) = (versions.end_bound().cloned(), self.runtime.position().index());
+        let within = move |event: &Recorded<E>| {
+            (Bound::Unbounded, end).contains(&u64::from(event.version))
+                && event.position.index() <= head
+        };
+        self.stored_events(after, false)
+            .try_take_while(move |event| std::future::ready(Ok(within(event))))
+            .boxed()
+    }
+
+    /// The events whose time is in `times`. A clock can step back, so this reads the whole history.
+    pub fn history_between(&self, times: impl RangeBounds<SystemTime>) -> Events<E> {
+        let times = (times.start_bound().cloned(), times.end_bound().cloned());
+        self.history(..)
+            .try_filter(move |event| std::future::ready(times.contains(&event.time)))
+            .boxed()
+    }
+
+    /// The events after version `after`, and then each new one as it is committed.
+    ///
+    /// It ends after an error, which is [`Error::Erased`] if the entity is erased, and when the
+    /// runtime shuts down.
+    pub fn events(&self, after: impl Into<Version>) -> Events<E> {
+        let events = self.stored_events(after.into().into(), true);
+        events.take_while(|event| std::future::ready(!matches!(event, Err(Error::Closed)))).boxed()
+    }
+
+    /// The state as it was at `version`. It replays as much history as that takes, with no deadline.
+    ///
+    /// # Errors
+    /// [`Error::Conflict`] if the entity has not reached that version, and [`Error::Unreadable`] if
+    /// the events have been trimmed.
+    ///
+    /// # Cancel safety
+    /// It changes nothing.
+    pub async fn state_at(&self, version: impl Into<Version>) -> Result<E, Error> {
+        let (core, target, wanted) = (self.runtime.core(), self.target.clone(), version.into());
+        target.name.check(core)?;
+        let fold = core
+            .read(false, move |store| Fold::new(target.clone(), wanted.into()).run(store, true));
+        match fold.await?.0? {
+            (state, version) if Version::from(version) == wanted => Ok(state),
+            (_, actual) => Err(Error::Conflict {
+                entity: self.address(),
+                expected: Some(wanted),
+                actual: actual.into(),
+            }),
+        }
+    }
+
+    fn stored_events(&self, after: u64, follows: bool) -> Events<E> {
+        let pages = stream::try_unfold(
+            (self.clone(), after, false),
+            move |(handle, after, begun)| async move {
+                let entries = handle.page(after, follows).await?;
+                let Some((first, last)) = entries.first().zip(entries.last()) else {
+                    return Ok(None);
+                };
+                if begun && first.version != after + 1 && !first.is_erasure() {
+                    let cause = "it was trimmed while it was being read".into();
+                    return Err(Error::Unreadable {
+                        entity: handle.address(),
+                        version: (after + 1).into(),
+                        cause,
+                    });
+                }
+                let (next, owner) = ((handle.clone(), last.version, true), handle);
+                let decode = move |raw: Raw| match raw.decode::<E>(&owner.runtime.core().lineage)? {
+                    Change::Event(event) => Ok(event),
+                    Change::Erasure(erasure) => {
+                        Err(Error::Erased { entity: owner.address(), version: erasure.version })
+                    }
+                };
+                Ok(Some((stream::iter(entries.into_iter().map(decode)), next)))
+            },
+        );
+        until_error(pages.try_flatten())
+    }
+
+    /// The entries after `after`. Empty at the end, unless it `follows`.
+    async fn page(&self, after: u64, follows: bool) -> Result<Vec<Raw>, Error> {
+        let core = self.runtime.core();
+        self.target.name.check(core)?;
+        // Past `after` if all that the entity has there is trimmed.
+        let mut seen = Version::from(after);
+        loop {
+            let entries =
+                follow::stream_page(core, self.target.name.id, after, PAGE, follows).await?;
+            if !entries.is_empty() || !follows {
+                return Ok(entries);
+            }
+            match self.wait_past(seen).await {
+                Ok(now) => seen = now.version,
+                Err(error) if error.is_transient() => {
+                    tokio::time::sleep(Duration::from_millis(100)).await
+                }
+                Err(error) => return Err(error),
+            }
+        }
+    }
+}
+
+impl Runtime {
+    /// Up to `most` keys of the entities of kind `E` that have events. Their order is fixed but has
+    /// no meaning. For the next page, pass the last key as `after`; an empty page is the end.
+    ///
+    /// # Cancel safety
+    /// It changes nothing.
+    pub async fn keys<E: Entity>(
+        &self,
+        after: Option<&E::Key>,
+        most: usize,
+    ) -> Result<Vec<E::Key>, Error> {
+        let core = self.core();
+        core.kinds.require::<E>()?;
+        let row =
+            |key: &E::Key| tables::key_row(E::KIND, Target::<E>::new(core, key.clone()).name.id);
+        let from = after.map_or(Vec::new(), |key| tables::successor(&row(key)));
+        let (prefix, limit) =
+            (tables::kind_prefix(E::KIND), Limit { count: most, bytes: usize::MAX });
+        let rows = core.query(move |store| store.scan(KEYS, &prefix, &from, limit)).await?;
+        let parse = |(_, label): &annalist_storage::Row| {
+            let label =
+                str::from_utf8(label).map_err(|error| Error::store(record::damaged(error)))?;
+            kinds::parse_key::<E>(address::split(label).1, 0)
+        };
+        rows.iter().take(most).map(parse).collect()
+    }
+}

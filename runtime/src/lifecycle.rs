@@ -1,0 +1,156 @@
+//! Starting a runtime, and the three ways in which one ends: a shutdown, the drop of its last
+//! handle, and the end of tokio's runtime. None of them loses anything that was answered.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicU64};
+use std::time::Duration;
+
+use annalist_entities::Configs;
+use annalist_storage::{Batch, CommitError, Info, Store, StoreError};
+use arc_swap::ArcSwap;
+use ractor::{Actor, ActorRef};
+use tokio::sync::{OnceCell, watch};
+use tokio::time::{sleep, timeout};
+
+use crate::admission::Admission;
+use crate::commit::{Committer, writer};
+use crate::config::Config;
+use crate::core::{Core, Life};
+use crate::env::Env;
+use crate::kinds::Kinds;
+use crate::partition::Partition;
+use crate::partition::actor::Supervisor;
+use crate::position::Lineage;
+use crate::record::Record;
+use crate::router::Router;
+use crate::tables::{self, META, OPENINGS, UPKEEP, snapshot};
+use crate::{Error, Outcome, deferred, upkeep};
+
+/// How long a shutdown waits for queued calls, and then for running consumers.
+const GRACE: Duration = Duration::from_secs(5);
+
+/// What users' handles share. The runtime's own tasks hold only the core.
+pub(crate) struct Owner {
+    pub core: Arc<Core>,
+    shutdown: OnceCell<Result<(), Error>>,
+}
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        // Right here, so that the folder can be reopened, or the process exit, straight away.
+        close(&self.core);
+    }
+}
+
+fn close(core: &Core) {
+    core.halt();
+    if let Err(error) = core.store.close() {
+        tracing::warn!(%error, "the store did not close cleanly");
+    }
+}
+
+/// Lives in a task, so it is dropped when the runtime has stopped or when tokio does.
+struct Keeper(Arc<Core>, ActorRef<()>);
+
+impl Drop for Keeper {
+    fn drop(&mut self) {
+        let Self(core, supervisor) = self;
+        if !core.is_stopped() {
+            close(core);
+        }
+        supervisor.kill();
+        core.router.partitions.iter().for_each(Partition::close);
+        core.loads.clear();
+    }
+}
+
+/// Counts this opening, which keeps the numbers of its messages and timers apart from earlier ones.
+fn count_opening(store: &dyn Store, now: u64) -> Result<(Info, u64), StoreError> {
+    // Hashing the executable takes a moment, and an actor must not be the first to need it.
+    std::sync::LazyLock::force(&snapshot::BUILD);
+    let opening = tables::number(store, OPENINGS)?.unwrap_or(0) + 1;
+    let mut batch = Batch::default();
+    batch.time = now;
+    batch.put(META, OPENINGS, &opening.to_vec());
+    if opening == 1 {
+        batch.put(META, UPKEEP, &now.to_vec());
+    }
+    store
+        .commit(&batch)
+        .map_err(|(CommitError::NotWritten(cause) | CommitError::Unknown(cause))| cause)?;
+    Ok((store.info()?, opening))
+}
+
+pub(crate) async fn start(
+    store: Arc<dyn Store>,
+    config: Config,
+    configs: Configs,
+    kinds: Kinds,
+    env: Env,
+) -> Result<Owner, StoreError> {
+    let (opened, now) = (store.clone(), env.clock.now());
+    let (info, opening) = env.blocking(move || count_opening(&*opened, now)).await?;
+    let core = Arc::new(Core {
+        admission: Admission::new(config.queue_memory()),
+        router: Router::new(config.partitions),
+        committer: Committer::new(info.head, opening, config.group_memory(), env.is_simulated()),
+        loads: Default::default(),
+        questions: Default::default(),
+        resident_bytes: AtomicIsize::new(0),
+        armings: AtomicU64::new(opening.rotate_right(24)),
+        scheduler: Default::default(),
+        readers: Default::default(),
+        purging: Default::default(),
+        view_starts: Default::default(),
+        head: watch::Sender::new(info.head),
+        life: watch::Sender::new(Life::Open),
+        open: AtomicBool::new(true),
+        tasks: watch::Sender::new(()),
+        tokio: tokio::runtime::Handle::current(),
+        lineage: Lineage(info.lineage),
+        configs: ArcSwap::from_pointee(configs),
+        config,
+        env,
+        kinds,
+        store,
+    });
+    let owner = Owner { core: core.clone(), shutdown: OnceCell::new() };
+    let spawned = Actor::spawn(None, Supervisor(core.clone()), ()).await;
+    let (supervisor, _) = spawned.map_err(|error| StoreError::Io(error.to_string()))?;
+    let keeper = Keeper(core.clone(), supervisor);
+    tokio::spawn(async move {
+        keeper.0.reached(Life::Stopped).await;
+        drop(keeper)
+    });
+    writer::start(&core)?;
+    core.spawn(deferred::scheduler::run(core.clone()));
+    core.spawn(upkeep::run(core.clone(), now));
+    Ok(owner)
+}
+
+impl Owner {
+    pub async fn shutdown(self: &Arc<Self>) -> Result<(), Error> {
+        self.core.advance_life(Life::Stopping);
+        let owner = self.clone();
+        // In a task, so that it finishes even if this future is dropped.
+        let task = async move { owner.shutdown.get_or_init(|| stop(&owner.core)).await.clone() };
+        self.core.tokio.spawn(task).await.unwrap_or(Ok(()))
+    }
+}
+
+async fn stop(core: &Arc<Core>) -> Result<(), Error> {
+    let drained = async {
+        while !core.router.partitions.iter().all(Partition::is_quiet) {
+            sleep(Duration::from_millis(1)).await;
+        }
+    };
+    let _ = timeout(GRACE, drained).await;
+    let _ = timeout(GRACE, core.tasks.closed()).await;
+    // If this fails, those who waited for it have been told.
+    let settled = timeout(core.config.deadline, core.committer.settle()).await;
+    core.halt();
+    let store = core.store.clone();
+    let closed = async { core.env.blocking(move || store.close()).await.map_err(Error::store) };
+    core.within(Outcome::Unknown, closed).await?;
+    settled.map(drop).map_err(|_| Error::TimedOut { entity: None, outcome: Outcome::Unknown })
+}

@@ -1,0 +1,348 @@
+//! One entity's part in a commit: its command, what it expects, and what was decided.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use annalist_entities::decide::{self, Decision};
+use annalist_entities::effects::{Deferred, Effects};
+use annalist_entities::{
+    CodecError, Entity, Fault, Metadata, Situation, Stored, Version, catch, codec,
+};
+
+use crate::commit::Draft;
+use crate::core::Core;
+use crate::error::AnyRejection;
+use crate::record::{self, Entry, FollowUps, Origin, ReceiptPart, Record};
+use crate::resident::Resident;
+use crate::tables::{self, Due, KEYS, SNAPSHOTS, TIMERS};
+use crate::target::{Name, Subject, Target};
+use crate::{Committed, Error, Position, address, clock};
+
+pub struct Order<E: Entity> {
+    pub(crate) target: Arc<Target<E>>,
+    /// None for a participant that only has its version checked.
+    command: Option<E::Command>,
+    /// The command's bytes, if a receipt needs them.
+    encoded: Vec<u8>,
+    terms: Terms,
+    decision: Option<Decision<E>>,
+    version: u64,
+}
+
+/// What a caller can add to a command.
+#[derive(Default)]
+pub struct Terms {
+    pub(crate) version: Option<Version>,
+    pub(crate) must_exist: bool,
+    pub(crate) test: Option<Box<dyn Fn(Version) -> bool + Send + Sync>>,
+    pub(crate) metadata: Metadata,
+}
+
+/// An [`Order`] of any kind.
+pub trait Step: Send {
+    fn subject(&self) -> Arc<dyn Subject>;
+    fn name(&self) -> &Name;
+    fn terms(&mut self) -> &mut Terms;
+
+    /// Checks the caller's input against the limits, and returns its size.
+    fn prepare(&mut self, core: &Core, keyed: bool) -> Result<usize, Error>;
+
+    /// Checks what the caller expects of the entity's version.
+    fn admit(&self, version: u64) -> Result<(), Error>;
+
+    /// Runs the handler. False if it rejects.
+    fn handle(
+        &mut self,
+        resident: &mut Resident,
+        setting: Setting,
+        effects: &mut Effects,
+    ) -> Result<bool, Fault>;
+
+    /// Applies what the handler asked for, and drafts it.
+    fn apply(
+        &mut self,
+        resident: &mut Resident,
+        setting: Setting,
+        effects: &Effects,
+        draft: &mut Draft,
+    ) -> Result<(), Fault>;
+
+    /// Appends its part of a receipt, with its reply or rejection if `answered`.
+    fn write_receipt(&self, answered: bool, out: &mut Vec<u8>) -> Result<(), Fault>;
+
+    /// Whether the receipt's part is for this same command.
+    fn matches(&self, part: &ReceiptPart) -> Result<bool, CodecError>;
+
+    /// Takes its decision from the receipt's part.
+    fn replay(&mut self, part: &ReceiptPart, rejected: bool) -> Result<(), CodecError>;
+
+    /// Whether it was rejected for a reason that may not last.
+    fn is_temporary(&self) -> Result<bool, Fault>;
+
+    /// Its rejection, as an error.
+    fn refusal(&mut self, replayed: bool) -> Error<AnyRejection>;
+}
+
+/// What all steps of one commit share.
+#[derive(Clone, Copy)]
+pub struct Setting<'a> {
+    pub(crate) core: &'a Core,
+    pub(crate) now: u64,
+    pub(crate) configs: &'a annalist_entities::Configs,
+}
+
+impl<E: Entity> Order<E> {
+    #[inline]
+    pub(crate) fn new(target: Arc<Target<E>>, command: Option<E::Command>) -> Self {
+        Self {
+            target,
+            command,
+            encoded: Vec::new(),
+            terms: Terms::default(),
+            decision: None,
+            version: 0,
+        }
+    }
+
+    /// Panics unless it has been decided.
+    #[inline]
+    pub(crate) fn finish(
+        &mut self,
+        replayed: bool,
+    ) -> Result<Committed<E::Reply>, Error<E::Rejection>> {
+        let version = self.version.into();
+        match self.decision.take().expect("the command was decided") {
+            Ok(reply) => Ok(Committed { reply, version, position: Position::START, replayed }),
+            Err(reason) => Err(Error::Rejected {
+                entity: self.target.name.address(),
+                reason,
+                version,
+                replayed,
+            }),
+        }
+    }
+}
+
+impl<E: Entity> Step for Order<E> {
+    fn subject(&self) -> Arc<dyn Subject> {
+        self.target.clone()
+    }
+
+    #[inline]
+    fn name(&self) -> &Name {
+        &self.target.name
+    }
+
+    #[inline]
+    fn terms(&mut self) -> &mut Terms {
+        &mut self.terms
+    }
+
+    #[inline]
+    fn prepare(&mut self, core: &Core, keyed: bool) -> Result<usize, Error> {
+        let limits = &core.config.limits;
+        let metadata: usize =
+            self.terms.metadata.iter().map(|(name, value)| name.len() + value.len()).sum();
+        if metadata > limits.metadata {
+            return Err(Error::invalid(Fault::too_large("metadata", limits.metadata)));
+        }
+        let size = match &self.command {
+            None => Ok(0),
+            Some(command) if keyed => codec::to_vec(command, limits.payload).map(|bytes| {
+                self.encoded = bytes;
+                2 * self.encoded.len()
+            }),
+            Some(command) => codec::size(command, limits.payload),
+        };
+        Ok(metadata + size.map_err(|cause| Error::invalid(Fault::codec("command", cause)))?)
+    }
+
+    #[inline]
+    fn admit(&self, version: u64) -> Result<(), Error> {
+        let Terms { version: expected, must_exist, test, .. } = &self.terms;
+        let (actual, entity) = (Version::from(version), || self.name().address());
+        if *must_exist && version == 0 {
+            return Err(Error::NotFound { entity: entity() });
+        }
+        let passes = test.as_ref().map_or(Ok(true), |test| catch(|| test(actual)));
+        if expected.is_some_and(|expected| expected != actual) || !passes.map_err(Error::invalid)? {
+            let expected = expected.filter(|expected| *expected != actual);
+            return Err(Error::Conflict { entity: entity(), expected, actual });
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn handle(
+        &mut self,
+        resident: &mut Resident,
+        setting: Setting,
+        effects: &mut Effects,
+    ) -> Result<bool, Fault> {
+        self.version = resident.version;
+        let Some(command) = self.command.take() else {
+            effects.clear();
+            return Ok(true);
+        };
+        let situation = Situation {
+            now: clock::time(setting.now),
+            incarnation: setting.core.lineage.current(),
+            metadata: &self.terms.metadata,
+            configs: setting.configs,
+            limits: &setting.core.config.limits,
+        };
+        let (state, key) = (resident.state::<E>(), &self.target.key);
+        let decision =
+            decide::handle(state, key, self.version.into(), command, &situation, effects)?;
+        Ok(self.decision.insert(decision).is_ok())
+    }
+
+    #[inline]
+    fn apply(
+        &mut self,
+        resident: &mut Resident,
+        setting: Setting,
+        effects: &Effects,
+        draft: &mut Draft,
+    ) -> Result<(), Fault> {
+        decide::apply(resident.state::<E>(), effects)?;
+        let metadata = record::write_metadata(&self.terms.metadata);
+        let events = effects.events().map(|payload| (setting.now, payload));
+        draft_events::<E>(setting.core, self.name(), resident, events, &metadata, draft)?;
+        self.version = resident.version;
+        effects.deferred.iter().try_for_each(|deferred| {
+            draft_deferred(setting, self.name(), E::SCHEMA, deferred, &metadata, draft);
+            check_size(setting.core, draft)
+        })
+    }
+
+    #[inline]
+    fn write_receipt(&self, answered: bool, out: &mut Vec<u8>) -> Result<(), Fault> {
+        let encode = || match self.decision.as_ref().filter(|_| answered) {
+            None => Ok(Vec::new()),
+            Some(Ok(reply)) => codec::to_vec(reply, usize::MAX),
+            Some(Err(reason)) => codec::to_vec(reason, usize::MAX),
+        };
+        let answer = &catch(encode)?.map_err(|cause| Fault::codec("answer", cause))?;
+        let (entity, version) = (self.name().id.0, self.version);
+        ReceiptPart { entity, version, schema: E::SCHEMA, command: &self.encoded, answer }
+            .write(out);
+        Ok(())
+    }
+
+    fn matches(&self, part: &ReceiptPart) -> Result<bool, CodecError> {
+        let same_entity = part.entity == self.name().id.0;
+        let Some(command) =
+            self.command.as_ref().filter(|_| same_entity && !part.command.is_empty())
+        else {
+            return Ok(same_entity && part.command == self.encoded);
+        };
+        if part.schema == E::SCHEMA && part.command == self.encoded {
+            return Ok(true);
+        }
+        // Equal commands can differ in bytes, by the order of a set or by a new defaulted field.
+        let stored =
+            Stored::<E>::new(&self.target.key, part.version.into(), part.schema, part.command);
+        let first = stored.into_command()?;
+        Ok(first == *command || first == codec::decode_dropping_fields(&self.encoded)?)
+    }
+
+    fn replay(&mut self, part: &ReceiptPart, rejected: bool) -> Result<(), CodecError> {
+        self.version = part.version;
+        self.decision = match (part.answer, rejected) {
+            ([], _) => None,
+            (reply, false) => Some(Ok(codec::decode(reply)?)),
+            (reason, true) => Some(Err(codec::decode(reason)?)),
+        };
+        Ok(())
+    }
+
+    fn refusal(&mut self, replayed: bool) -> Error<AnyRejection> {
+        let rejected = self.finish(replayed).err().expect("the command was rejected");
+        rejected.map_rejection(AnyRejection::new)
+    }
+
+    fn is_temporary(&self) -> Result<bool, Fault> {
+        catch(|| matches!(&self.decision, Some(Err(reason)) if E::is_temporary(reason)))
+    }
+}
+
+#[inline]
+pub(crate) fn check_size(core: &Core, draft: &Draft) -> Result<(), Fault> {
+    let limit = core.config.limits.commit;
+    if draft.size() > limit { Err(Fault::too_large("commit", limit)) } else { Ok(()) }
+}
+
+/// Drafts events that have been applied, each with its time, and a snapshot if one is due.
+#[inline]
+pub(crate) fn draft_events<'a, E: Entity>(
+    core: &Core,
+    name: &Name,
+    resident: &mut Resident,
+    events: impl Iterator<Item = (u64, &'a [u8])>,
+    metadata: &[u8],
+    draft: &mut Draft,
+) -> Result<(), Fault> {
+    let (first, size) = (resident.version, draft.size());
+    for (time, payload) in events {
+        resident.version += 1;
+        let event =
+            record::Event { schema: E::SCHEMA, time, index: draft.entries(), metadata, payload };
+        draft.append(name.id, resident.version, &name.label, Entry::Event(event));
+        check_size(core, draft)?;
+    }
+    if resident.version == first {
+        return Ok(());
+    }
+    resident.meter.count((resident.version - first) as usize, draft.size() - size);
+    if first == 0 {
+        draft.put(KEYS, &tables::key_row(E::KIND, name.id), name.label.as_bytes());
+    }
+    if let Some(snapshot) = resident.tend::<E>(core, name) {
+        draft.cache(SNAPSHOTS, &name.id.0, &snapshot);
+    }
+    Ok(())
+}
+
+fn draft_deferred(
+    setting: Setting,
+    sender: &Name,
+    schema: u32,
+    deferred: &Deferred,
+    metadata: &[u8],
+    draft: &mut Draft,
+) {
+    match deferred {
+        Deferred::SetTimer { name, due, command } => {
+            // Rounded up, so that it is never early.
+            let time = clock::micros(*due + Duration::from_nanos(999)).max(setting.now);
+            let (timer, arming) =
+                (tables::timer_row(sender.id, name), setting.core.armings.fetch_add(1, Relaxed));
+            let origin = Origin::Timer { name, due: time, arming };
+            let row = record::Deferred { target: &sender.label, schema, command, metadata, origin };
+            draft.put_watched(TIMERS, timer, None, |out| row.write(out));
+            draft.schedule(Due { time, timer, arming });
+        }
+        Deferred::CancelTimer(name) => {
+            draft.delete_watched(TIMERS, tables::timer_row(sender.id, name))
+        }
+        Deferred::Send(message) => {
+            let (on_success, on_rejection) =
+                (message.on_success.as_deref(), message.on_rejection.as_deref());
+            let follow_ups = (on_success.or(on_rejection)).map(|_| FollowUps {
+                sender: &sender.label,
+                schema,
+                on_success,
+                on_rejection,
+            });
+            draft.send(record::Deferred {
+                target: &address::label(message.kind, &message.key),
+                schema: message.schema,
+                command: &message.command,
+                metadata,
+                origin: Origin::Message { sender: sender.id.0, time: setting.now, follow_ups },
+            });
+        }
+    }
+}

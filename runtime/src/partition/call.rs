@@ -1,0 +1,265 @@
+//! One call, shared by its caller, its partition and the gate.
+//!
+//! Starting and withdrawing take the same lock, so a call that its caller gave up on has either
+//! started or never will. That is what lets a deadline tell *not committed* from *unknown*.
+
+use std::future::poll_fn;
+use std::mem;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+
+use parking_lot::Mutex;
+use tokio::time::{Instant, timeout_at};
+
+use super::Letter;
+use super::desk::Desk;
+use super::probe::{Probe, Probing};
+use super::slot::Phase;
+use crate::commit::{Answer, Current, Gated};
+use crate::core::Core;
+use crate::error::NoRejection;
+use crate::resident::Resident;
+use crate::target::{Name, Subject};
+use crate::{Error, Outcome};
+
+/// An entity's turn.
+pub(crate) struct Turn<'t, 'd> {
+    pub desk: &'t mut Desk<'d>,
+    /// Ready, until a hold takes the entity away.
+    pub phase: &'t mut Phase,
+    /// The row that the call's probe asked for.
+    pub row: Option<Current>,
+}
+
+impl<'d> Turn<'_, 'd> {
+    #[inline]
+    pub fn parts(&mut self) -> (&mut Desk<'d>, &mut Resident) {
+        let Phase::Ready(resident) = self.phase else { unreachable!("a turn needs its entity") };
+        (self.desk, resident)
+    }
+}
+
+/// What a call does in its entity's turn.
+pub(crate) trait Work: Send + Sized + 'static {
+    type Output: Send;
+    type Rejection: Send;
+    /// Once started, it may have changed something.
+    const WRITES: bool = false;
+    /// It only lends the entity, so it runs none of the user's code and any thread may run it.
+    const LENDS: bool = false;
+
+    fn run(self, turn: &mut Turn) -> Ran<Self>;
+}
+
+pub(crate) type Decided<W> = Result<<W as Work>::Output, Error<<W as Work>::Rejection>>;
+
+/// The output, and the log's index after what it rests on.
+pub(crate) type Answered<W> = Result<(<W as Work>::Output, u64), Error<<W as Work>::Rejection>>;
+
+pub(crate) enum Ran<W: Work> {
+    /// The answer waits for the desk's draft, and for all that the entity has staged.
+    Gated(Decided<W>),
+    /// The answer tells nothing about any state.
+    Now(Decided<W>),
+    /// Run it again when the entity has changed.
+    Watch(W),
+}
+
+/// A [`Call`] of any type.
+pub(crate) trait Job: Probing {
+    fn subject(&self) -> Arc<dyn Subject>;
+    fn name(&self) -> &Name;
+    fn lends(&self) -> bool;
+    fn is_withdrawn(&self) -> bool;
+    /// Returns the job if it now watches the entity.
+    fn run(self: Arc<Self>, turn: &mut Turn) -> Option<Arc<dyn Job>>;
+    /// Fails it, unless it has started.
+    fn refuse(&self, error: Error);
+}
+
+pub(crate) struct Call<W: Work> {
+    subject: Arc<dyn Subject>,
+    probe: Option<Probe>,
+    state: Mutex<(Stage<W>, Option<Waker>)>,
+}
+
+enum Stage<W: Work> {
+    Queued(W),
+    Running,
+    Gated(Decided<W>),
+    Answered(Answered<W>),
+    /// The caller has gone.
+    Over,
+}
+
+impl<W: Work> Call<W> {
+    /// Moves on from a stage that `next` accepts. What is dropped is dropped outside the lock.
+    #[inline]
+    fn advance(&self, next: impl FnOnce(Stage<W>) -> Stage<W>) {
+        let mut state = self.state.lock();
+        state.0 = next(mem::replace(&mut state.0, Stage::Over));
+        if matches!(state.0, Stage::Answered(_))
+            && let Some(waker) = state.1.take()
+        {
+            drop(state);
+            waker.wake();
+        }
+    }
+
+    /// After the work has run. If the caller has gone meanwhile, `next` is dropped.
+    #[inline]
+    fn ran(&self, next: Stage<W>) {
+        let mut next = Some(next);
+        self.advance(|stage| match stage {
+            Stage::Running => next.take().unwrap_or(Stage::Over),
+            other => other,
+        });
+    }
+}
+
+impl<W: Work> Probing for Call<W> {
+    fn probe(&self) -> Option<&Probe> {
+        self.probe.as_ref()
+    }
+
+    fn found(&self, core: &Core) {
+        let id = self.subject.name().id;
+        core.router.partition(id).post(Letter::Poke(id));
+    }
+}
+
+impl<W: Work> Job for Call<W> {
+    fn subject(&self) -> Arc<dyn Subject> {
+        self.subject.clone()
+    }
+
+    fn name(&self) -> &Name {
+        self.subject.name()
+    }
+
+    fn lends(&self) -> bool {
+        W::LENDS
+    }
+
+    fn is_withdrawn(&self) -> bool {
+        matches!(self.state.lock().0, Stage::Over)
+    }
+
+    fn run(self: Arc<Self>, turn: &mut Turn) -> Option<Arc<dyn Job>> {
+        let mut work = None;
+        self.advance(|stage| match stage {
+            Stage::Queued(queued) => {
+                work = Some(queued);
+                Stage::Running
+            }
+            other => other,
+        });
+        match work?.run(turn) {
+            Ran::Gated(decided) => {
+                self.ran(Stage::Gated(decided));
+                let (desk, resident) = turn.parts();
+                desk.rest_on(resident);
+                resident.ticket = resident.ticket.max(desk.submit(Answer::Call(self)));
+            }
+            Ran::Now(decided) => self.ran(Stage::Answered(decided.map(|output| (output, 0)))),
+            Ran::Watch(work) => {
+                self.ran(Stage::Queued(work));
+                return Some(self);
+            }
+        }
+        None
+    }
+
+    fn refuse(&self, error: Error) {
+        self.advance(|stage| match stage {
+            Stage::Queued(_) => Stage::Answered(Err(error.widen())),
+            other => other,
+        });
+    }
+}
+
+impl<W: Work> Gated for Call<W> {
+    fn release(&self, result: Result<u64, Error>) {
+        self.advance(|stage| match (stage, result) {
+            (Stage::Gated(decided), Ok(index)) => Stage::Answered(decided.map(|it| (it, index))),
+            (Stage::Gated(_), Err(error)) => Stage::Answered(Err(error.widen())),
+            (other, _) => other,
+        });
+    }
+}
+
+impl Desk<'_> {
+    /// The answer tells something about this entity, unless it only repeats an earlier answer.
+    #[inline]
+    pub(crate) fn rest_on(&mut self, resident: &Resident) {
+        let draft = self.draft();
+        if !draft.repeats {
+            draft.rests_on = draft.rests_on.max(resident.ticket);
+        }
+    }
+}
+
+/// The caller's end of a call. Dropping it withdraws a call that has not started.
+pub(crate) struct Pending<W: Work> {
+    call: Arc<Call<W>>,
+    over: bool,
+}
+
+impl<W: Work> Pending<W> {
+    /// Queues the work for its entity.
+    #[inline]
+    pub fn post(core: &Core, subject: Arc<dyn Subject>, probe: Option<Probe>, work: W) -> Self {
+        let partition = core.router.partition(subject.name().id);
+        let call =
+            Arc::new(Call { subject, probe, state: Mutex::new((Stage::Queued(work), None)) });
+        partition.post(Letter::Job(call.clone()));
+        Self { call, over: false }
+    }
+
+    #[inline]
+    pub async fn until(mut self, deadline: Instant) -> Answered<W> {
+        if let Ok(answered) = timeout_at(deadline, poll_fn(|cx| self.poll(cx))).await {
+            return answered;
+        }
+        let outcome = match self.withdraw() {
+            Stage::Answered(answered) => return answered,
+            Stage::Running | Stage::Gated(_) if W::WRITES => Outcome::Unknown,
+            _ => Outcome::NotCommitted,
+        };
+        Err(Error::<NoRejection>::TimedOut { entity: Some(self.call.name().address()), outcome }
+            .widen())
+    }
+
+    #[inline]
+    fn poll(&mut self, cx: &mut Context) -> Poll<Answered<W>> {
+        let (stage, waker) = &mut *self.call.state.lock();
+        if matches!(stage, Stage::Answered(_))
+            && let Stage::Answered(answered) = mem::replace(stage, Stage::Over)
+        {
+            self.over = true;
+            return Poll::Ready(answered);
+        }
+        *waker = Some(cx.waker().clone());
+        Poll::Pending
+    }
+
+    fn withdraw(&mut self) -> Stage<W> {
+        self.over = true;
+        let (stage, waker) = &mut *self.call.state.lock();
+        *waker = None;
+        match mem::replace(stage, Stage::Over) {
+            // Dropped under the lock, so the actor cannot pass this call before its drop has run.
+            Stage::Queued(_) => Stage::Over,
+            other => other,
+        }
+    }
+}
+
+impl<W: Work> Drop for Pending<W> {
+    #[inline]
+    fn drop(&mut self) {
+        if !self.over {
+            self.withdraw();
+        }
+    }
+}

@@ -1,0 +1,176 @@
+//! The hold: an actor lends an entity for a bounded time, and its other calls wait.
+//!
+//! The entity sits in a cell that both sides can reach. The holder decides and stages with the
+//! cell locked, so expiry cannot interrupt that; the actor takes the entity back out of the cell,
+//! which fences the holder.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use annalist_storage::StreamId;
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+use tokio::sync::oneshot;
+use tokio::time::Instant;
+
+use super::Letter;
+use super::call::{Pending, Ran, Turn, Work};
+use super::desk::Desk;
+use super::slot::Phase;
+use crate::commit::Answer;
+use crate::core::Core;
+use crate::error::NoRejection;
+use crate::resident::Resident;
+use crate::target::Subject;
+use crate::{Error, Outcome, clock};
+
+pub(crate) struct Loan {
+    pub id: StreamId,
+    pub expires: Instant,
+    generation: u64,
+    pub cell: Mutex<Option<Resident>>,
+}
+
+impl Loan {
+    /// Moves a ready entity out of its slot.
+    pub(super) fn of(
+        id: StreamId,
+        phase: &mut Phase,
+        generation: u64,
+        span: Duration,
+    ) -> Arc<Self> {
+        let Phase::Ready(resident) = std::mem::replace(phase, Phase::Absent) else {
+            unreachable!("only a ready entity is lent")
+        };
+        let cell = Mutex::new(Some(resident));
+        let loan = Arc::new(Self { id, expires: clock::after(span), generation, cell });
+        *phase = Phase::Held(loan.clone());
+        loan
+    }
+}
+
+/// Hands the entity back when dropped.
+pub(crate) struct Hold {
+    core: Arc<Core>,
+    pub subject: Arc<dyn Subject>,
+    loan: Arc<Loan>,
+}
+
+struct Borrow(Arc<dyn Subject>, Duration);
+
+impl Work for Borrow {
+    type Output = Hold;
+    type Rejection = NoRejection;
+    const LENDS: bool = true;
+
+    fn run(self, turn: &mut Turn) -> Ran<Self> {
+        let Self(subject, span) = self;
+        let loan = Loan::of(subject.name().id, turn.phase, turn.desk.generation, span);
+        Ran::Now(Ok(Hold { core: turn.desk.core.clone(), subject, loan }))
+    }
+}
+
+impl Hold {
+    /// Whoever takes several takes them in order of id, so that none can deadlock.
+    pub async fn take(
+        core: &Arc<Core>,
+        subject: Arc<dyn Subject>,
+        span: Duration,
+        deadline: Instant,
+    ) -> Result<Self, Error> {
+        let id = subject.name().id;
+        let host = &core.router.partition(id).host;
+        let lent = host.try_lock().and_then(|mut host| host.lend(core, id, span));
+        if let Some(loan) = lent {
+            return Ok(Self { core: core.clone(), subject, loan });
+        }
+        let pending = Pending::post(core, subject.clone(), None, Borrow(subject, span));
+        Ok(pending.until(deadline).await?.0)
+    }
+
+    pub fn id(&self) -> StreamId {
+        self.loan.id
+    }
+
+    pub fn expires(&self) -> Instant {
+        self.loan.expires
+    }
+
+    /// Checks the holds, lets `work` decide, and stages what it drafted, as one step.
+    pub fn decide<T>(
+        holds: &[&Self],
+        work: impl FnOnce(&mut Desk, &mut [&mut Resident]) -> T,
+    ) -> Result<(T, Commit), Error> {
+        let core = &holds[0].core;
+        let (generation, now) = (core.committer.mark().generation, Instant::now());
+        let mut cells: SmallVec<[_; 4]> = holds.iter().map(|hold| hold.loan.cell.lock()).collect();
+        let mut residents = SmallVec::<[_; 4]>::new();
+        for (hold, cell) in holds.iter().zip(&mut cells) {
+            let current = hold.loan.generation == generation && now < hold.loan.expires;
+            match cell.as_mut() {
+                Some(resident) if current && !resident.is_spoiled() => residents.push(resident),
+                _ if core.is_stopped() => return Err(Error::Closed),
+                _ => return Err(Error::Fenced { entity: hold.subject.name().address() }),
+            }
+        }
+        Ok(Desk::with(core, generation, |desk| {
+            let decided = work(desk, &mut residents);
+            residents.iter().for_each(|resident| desk.rest_on(resident));
+            let writes = !desk.draft().is_empty() || desk.draft().repeats;
+            let (answer, released) = oneshot::channel();
+            let ticket = desk.submit(Answer::Channel(answer));
+            residents.iter_mut().for_each(|resident| resident.ticket = resident.ticket.max(ticket));
+            (decided, Commit { released, writes })
+        }))
+    }
+
+    /// Holds one entity for one step, and waits until what `work` saw and drafted is durable.
+    pub async fn once<T>(
+        core: &Arc<Core>,
+        subject: Arc<dyn Subject>,
+        mut work: impl FnMut(&mut Desk, &mut Resident) -> Result<T, Error>,
+    ) -> Result<(T, u64), Error> {
+        let deadline = core.deadline(None);
+        let _room = core.enter(subject.name(), 0, deadline).await?;
+        loop {
+            core.group_room(subject.name(), deadline).await?;
+            let hold = Self::take(core, subject.clone(), core.config.hold, deadline).await?;
+            let (decided, commit) = match Self::decide(&[&hold], |desk, held| work(desk, held[0])) {
+                Err(Error::Fenced { .. }) if Instant::now() < deadline => continue,
+                decided => decided?,
+            };
+            drop(hold);
+            let index = commit.until(deadline).await?;
+            return Ok((decided?, index));
+        }
+    }
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        let partition = self.core.router.partition(self.loan.id);
+        let Some(mut host) = partition.host.try_lock() else {
+            return partition.post(Letter::Returned(self.loan.clone()));
+        };
+        let needs_actor = host.take_back(&self.core, &self.loan);
+        drop(host);
+        if needs_actor {
+            partition.post(Letter::Poke(self.loan.id));
+        }
+    }
+}
+
+/// A staged commit. It goes ahead whether or not anyone waits for it.
+pub(crate) struct Commit {
+    released: oneshot::Receiver<Result<u64, Error>>,
+    writes: bool,
+}
+
+impl Commit {
+    /// The log's index after it.
+    pub async fn until(self, deadline: Instant) -> Result<u64, Error> {
+        let outcome = if self.writes { Outcome::Unknown } else { Outcome::NotCommitted };
+        let released = tokio::time::timeout_at(deadline, self.released).await;
+        released.ok().and_then(Result::ok).unwrap_or(Err(Error::TimedOut { entity: None, outcome }))
+    }
+}

@@ -1,0 +1,392 @@
+//! A partition's slots: takes their keys in rotation, and keeps them within the memory budget.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use annalist_storage::StreamId;
+use indexmap::IndexMap;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::Letter;
+use super::call::{Job, Turn};
+use super::desk::Desk;
+use super::hold::Loan;
+use super::load::{Attempt, Load, Loaded, Settling};
+use super::pool::Pool;
+use super::probe::{Question, Resolved};
+use super::slot::{Next, Phase, Slot, Spares};
+use crate::Error;
+use crate::commit::{Answer, Standing};
+use crate::core::Core;
+use crate::tables::SNAPSHOTS;
+
+/// The most calls of one key before the next key's turn.
+const TURN: usize = 64;
+/// The most calls, and microseconds, before the actor yields and looks at its inbox.
+const PASS: (usize, u64) = (512, 500);
+/// A call that takes this many microseconds has held up its partition.
+const SLOW: u64 = 50_000;
+
+#[derive(Default)]
+pub(super) struct Host {
+    slots: IndexMap<StreamId, Slot, ahash::RandomState>,
+    /// Keys that may have something to do.
+    rotation: VecDeque<StreamId>,
+    spares: Spares,
+    generation: u64,
+    attempts: u64,
+    /// Held keys that calls wait for, and when the alarm for them rings.
+    contested: BTreeSet<StreamId>,
+    alarm: Option<Instant>,
+    /// The weight that the runtime's total does not know of yet.
+    weight_change: isize,
+    /// Where eviction goes on.
+    hand: usize,
+    /// Reads to start when this pass ends.
+    loads: Vec<Load>,
+    questions: Vec<Question>,
+}
+
+impl Host {
+    /// Takes the letters and serves some calls. True if there is more to do.
+    pub fn pass(&mut self, core: &Arc<Core>, letters: &mut Vec<Letter>) -> bool {
+        let standing = core.committer.standing();
+        if standing.mark.generation != self.generation {
+            self.generation = standing.mark.generation;
+            self.forget();
+        }
+        let began = Desk::with(core, self.generation, |desk| {
+            letters.drain(..).for_each(|letter| self.receive(desk, letter));
+            if !standing.health.is_healthy() {
+                return false;
+            }
+            self.start_reads(core);
+            let (began, mut budget) = (desk.now, PASS.0);
+            while budget > 0 && !desk.pause && desk.now.abs_diff(began) < PASS.1 {
+                let Some(id) = self.rotation.pop_front() else { break };
+                budget = budget.saturating_sub(self.turn(desk, id, &standing).max(1));
+            }
+            true
+        });
+        if let Some(error) = standing.health.refusal() {
+            self.slots.values_mut().for_each(|slot| slot.refuse(&error));
+            self.forget();
+        }
+        self.start_reads(core);
+        self.evict(core, standing.mark.durable);
+        began && !self.rotation.is_empty()
+    }
+
+    fn receive(&mut self, desk: &mut Desk, letter: Letter) {
+        match letter {
+            Letter::Job(job) => {
+                if job.probe().is_some_and(|probe| probe.ask(false)) {
+                    self.questions.push(Question(job.clone()));
+                }
+                let id = job.name().id;
+                let slot = self.slots.entry(id).or_insert_with(Slot::new);
+                slot.push(job, &mut self.spares);
+                schedule(&mut self.rotation, id, slot);
+            }
+            Letter::Loaded(loaded) => self.loaded(desk, *loaded),
+            Letter::Returned(loan) => {
+                self.reclaim(&loan);
+                self.poke(loan.id);
+            }
+            Letter::Poke(id) => self.poke(id),
+            Letter::Alarm => {
+                self.alarm = None;
+                std::mem::take(&mut self.contested).into_iter().for_each(|id| self.poke(id));
+            }
+        }
+    }
+
+    fn poke(&mut self, id: StreamId) {
+        if let Some(slot) = self.slots.get_mut(&id) {
+            schedule(&mut self.rotation, id, slot);
+        }
+    }
+
+    fn loaded(&mut self, desk: &mut Desk, Loaded { id, attempt, result }: Loaded) {
+        let wanted = |slot: &&mut Slot| matches!(slot.phase, Phase::Loading(it) if it == attempt);
+        let Some(slot) = self.slots.get_mut(&id).filter(wanted) else { return };
+        slot.phase = match result {
+            Ok((resident, snapshot)) => {
+                if let Some(snapshot) = snapshot {
+                    desk.draft().cache(SNAPSHOTS, &id.0, &snapshot);
+                    desk.submit(Answer::Nobody);
+                }
+                Phase::Ready(resident)
+            }
+            // The store may have failed it by reopening, and then the next pass starts over.
+            Err(_) if desk.core.committer.mark().generation != self.generation => Phase::Absent,
+            Err(error) => {
+                slot.refuse(&error);
+                Phase::Absent
+            }
+        };
+        schedule(&mut self.rotation, id, slot);
+    }
+
+    /// Gives one key its turn, and returns how many calls it served.
+    fn turn(&mut self, desk: &mut Desk, id: StreamId, standing: &Standing) -> usize {
+        let Some((index, _, slot)) = self.slots.get_full_mut(&id) else { return 0 };
+        let (began, mut served) = (desk.now, 0);
+        (slot.scheduled, slot.used) = (false, true);
+        loop {
+            if served == TURN || desk.pause || desk.now.abs_diff(began) >= PASS.1 {
+                schedule(&mut self.rotation, id, slot);
+                break;
+            }
+            match slot.next() {
+                Next::Run(job) => {
+                    if !run(desk, slot, job, &mut self.questions) {
+                        break;
+                    }
+                    served += 1;
+                }
+                Next::Load(job, _) if desk.core.loads.is_full() => {
+                    slot.refuse(&Error::Overloaded { entity: job.name().address() });
+                }
+                Next::Load(job, settles) => {
+                    self.attempts += 1;
+                    slot.phase = Phase::Loading(Attempt(self.attempts));
+                    let load = Load::new(job.subject(), Attempt(self.attempts));
+                    if settles <= standing.mark.durable {
+                        self.loads.push(load);
+                    } else {
+                        desk.draft().rests_on = settles;
+                        let settling = Settling(desk.core.clone(), Mutex::new(Some(load)));
+                        desk.submit(Answer::Call(Arc::new(settling)));
+                    }
+                }
+                Next::AwaitHold(loan) => {
+                    if !(Instant::now() >= loan.expires && reclaim(slot, &loan)) {
+                        await_hold(desk.core, &mut self.contested, &mut self.alarm, &loan);
+                        break;
+                    }
+                }
+                Next::Nothing => break,
+            }
+        }
+        if served == 0 {
+            slot.drop_withdrawn_watchers();
+        }
+        self.rest(index, standing.mark.durable);
+        served
+    }
+
+    /// After anything has happened in a slot.
+    #[inline]
+    fn rest(&mut self, index: usize, durable: u64) {
+        let slot = &mut self.slots[index];
+        slot.tidy(&mut self.spares);
+        if let Phase::Ready(resident) = &slot.phase {
+            let before = std::mem::replace(&mut slot.weight, resident.weight());
+            self.weight_change += slot.weight as isize - before as isize;
+        }
+        if !slot.is_worth_keeping() && slot.is_evictable(durable) {
+            self.remove(index);
+        }
+    }
+
+    fn remove(&mut self, index: usize) {
+        if let Some((_, slot)) = self.slots.swap_remove_index(index) {
+            self.weight_change -= slot.weight as isize;
+        }
+    }
+
+    fn start_reads(&mut self, core: &Arc<Core>) {
+        if !self.loads.is_empty() {
+            Pool::push(core, self.loads.drain(..));
+        }
+        if !self.questions.is_empty() {
+            Question::ask(core, self.questions.drain(..));
+        }
+    }
+
+    /// The clock algorithm: a slot that has been used since the hand last passed gets another round.
+    fn evict(&mut self, core: &Core, durable: u64) {
+        let change = std::mem::take(&mut self.weight_change);
+        let total = core.resident_bytes.fetch_add(change, Relaxed) + change;
+        let excess = total - core.config.entity_memory() as isize;
+        // Bounded, since every slot may be busy. The last one stays, however large it is.
+        let mut fruitless = 0;
+        while excess + self.weight_change > 0 && self.slots.len() > 1 && fruitless < 4096 {
+            self.hand = (self.hand + 1) % self.slots.len();
+            let slot = &mut self.slots[self.hand];
+            if !slot.is_evictable(durable) || std::mem::take(&mut slot.used) {
+                fruitless += 1 + 4096 / (2 * self.slots.len() + 1);
+            } else {
+                self.remove(self.hand);
+                fruitless = 0;
+            }
+        }
+        core.resident_bytes.fetch_add(std::mem::take(&mut self.weight_change), Relaxed);
+    }
+
+    /// Lends an entity at once, if it is ready and nobody waits for it.
+    pub fn lend(&mut self, core: &Core, id: StreamId, span: Duration) -> Option<Arc<Loan>> {
+        let slot = self.slots.get_mut(&id).filter(|slot| !slot.has_calls())?;
+        let ready = matches!(&slot.phase, Phase::Ready(resident) if !resident.is_spoiled());
+        slot.used = true;
+        (ready && core.committer.mark().generation == self.generation)
+            .then(|| Loan::of(id, &mut slot.phase, self.generation, span))
+    }
+
+    /// Takes an entity back, and lends it straight on if another hold is next, which keeps
+    /// contended atomic commands fast. True if the actor has anything to do about it.
+    pub fn take_back(&mut self, core: &Arc<Core>, loan: &Arc<Loan>) -> bool {
+        let Some((index, _, slot)) = self.slots.get_full_mut(&loan.id) else { return false };
+        if !reclaim(slot, loan) {
+            return false;
+        }
+        let needs_actor = loop {
+            match slot.next() {
+                Next::Run(job) if job.lends() => {
+                    Desk::with(core, self.generation, |desk| {
+                        run(desk, slot, job, &mut self.questions)
+                    });
+                }
+                Next::Run(job) => {
+                    slot.put_back(job);
+                    break true;
+                }
+                Next::AwaitHold(loan) => {
+                    await_hold(core, &mut self.contested, &mut self.alarm, &loan);
+                    break false;
+                }
+                Next::Load(..) => break true,
+                Next::Nothing => break false,
+            }
+        };
+        self.rest(index, 0);
+        // Only the actor evicts.
+        needs_actor || self.weight_change > 1 << 16
+    }
+
+    fn reclaim(&mut self, loan: &Arc<Loan>) {
+        if let Some(slot) = self.slots.get_mut(&loan.id) {
+            reclaim(slot, loan);
+        }
+    }
+
+    /// After an actor has died: any state may be half changed.
+    pub fn distrust(&mut self, core: &Core) {
+        let staged = core.committer.last_ticket();
+        for slot in self.slots.values_mut() {
+            match &mut slot.phase {
+                Phase::Ready(resident) => {
+                    resident.spoil();
+                    resident.ticket = staged;
+                }
+                Phase::Absent | Phase::Loading(_) | Phase::Held(_) => {}
+            }
+        }
+        self.schedule_all();
+    }
+
+    /// After a generation has ended: any state may rest on what was lost. The calls stay.
+    fn forget(&mut self) {
+        let weight: usize =
+            self.slots.values_mut().map(|slot| std::mem::take(&mut slot.weight)).sum();
+        self.weight_change -= weight as isize;
+        self.slots.retain(|_, slot| {
+            slot.phase = Phase::Absent;
+            slot.has_calls()
+        });
+        self.loads.clear();
+        self.schedule_all();
+    }
+
+    fn schedule_all(&mut self) {
+        self.rotation = self.slots.keys().copied().collect();
+        self.slots.values_mut().for_each(|slot| slot.scheduled = true);
+    }
+
+    pub fn is_quiet(&self) -> bool {
+        self.rotation.is_empty() && self.slots.values().all(|slot| slot.queued().next().is_none())
+    }
+
+    pub fn close(&mut self) {
+        self.slots.values_mut().for_each(|slot| slot.refuse(&Error::Closed));
+        *self = Self::default();
+    }
+}
+
+#[inline]
+fn schedule(rotation: &mut VecDeque<StreamId>, id: StreamId, slot: &mut Slot) {
+    if !std::mem::replace(&mut slot.scheduled, true) {
+        rotation.push_back(id);
+    }
+}
+
+/// Runs a call. False if it waits for its row, and the key's other calls wait behind it.
+#[inline]
+fn run(desk: &mut Desk, slot: &mut Slot, job: Arc<dyn Job>, questions: &mut Vec<Question>) -> bool {
+    let row = match job.probe().map(|probe| probe.resolve(desk.core)) {
+        None => None,
+        Some(Resolved::Row(row)) => Some(row),
+        Some(Resolved::Failed(error)) => {
+            job.refuse(error);
+            return true;
+        }
+        Some(_) if job.is_withdrawn() => return true,
+        Some(Resolved::Later) => {
+            slot.put_back(job);
+            return false;
+        }
+        Some(Resolved::Stale) => {
+            // Those behind it have waited about as long, so one batch serves them all.
+            slot.put_back(job);
+            let stale =
+                slot.queued().take(4096).filter(|job| job.probe().is_some_and(|it| it.ask(true)));
+            questions.extend(stale.map(|job| Question(job.clone())));
+            return false;
+        }
+    };
+    let began = desk.now;
+    let subject_id = job.name().id;
+    if let Some(watcher) = job.run(&mut Turn { desk, phase: &mut slot.phase, row }) {
+        slot.watch(watcher);
+    }
+    desk.now = desk.core.env.clock.now();
+    if desk.now.saturating_sub(began) >= SLOW && desk.core.env.clock.0.is_none() {
+        let millis = (desk.now - began) / 1000;
+        tracing::warn!(entity = ?subject_id, millis, "a slow call held up its partition");
+    }
+    true
+}
+
+/// Takes the entity out of the loan, which fences its holder. False if the loan is an old one, or
+/// if the holder is deciding right now.
+fn reclaim(slot: &mut Slot, loan: &Arc<Loan>) -> bool {
+    let current = matches!(&slot.phase, Phase::Held(held) if Arc::ptr_eq(held, loan));
+    let resident = current.then(|| loan.cell.try_lock()?.take()).flatten();
+    resident.map(|resident| slot.phase = Phase::Ready(resident)).is_some()
+}
+
+/// Makes sure that the actor looks at this key again by the time that its hold expires.
+fn await_hold(
+    core: &Arc<Core>,
+    contested: &mut BTreeSet<StreamId>,
+    alarm: &mut Option<Instant>,
+    loan: &Loan,
+) {
+    contested.insert(loan.id);
+    if alarm.is_none_or(|alarm| loan.expires < alarm) {
+        *alarm = Some(loan.expires);
+        let (runtime, id) = (Arc::downgrade(core), loan.id);
+        // An expired holder may be in the middle of its step, which is left to finish.
+        let rings = loan.expires.max(Instant::now() + Duration::from_millis(1));
+        core.tokio.spawn(async move {
+            tokio::time::sleep_until(rings).await;
+            if let Some(core) = runtime.upgrade() {
+                core.router.partition(id).post(Letter::Alarm);
+            }
+        });
+    }
+}

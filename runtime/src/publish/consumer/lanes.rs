@@ -1,0 +1,159 @@
+//! A consumer's work in hand: one lane for each key that has events waiting.
+//!
+//! No task, clock or store appears here. The lanes say what may run next, and how far the
+//! checkpoint may go: never past an event that is neither handled nor behind a stored cursor.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use ahash::AHashMap;
+use annalist_storage::StreamId;
+
+use crate::publish::follow::Raw;
+
+/// The weight of all lanes, and of one: an entry weighs one, and one more for each KiB. Past its
+/// share, a lane leaves its events in the store, so one key's backlog does not hold up the others.
+const WINDOW: usize = 32_768;
+pub(super) const LANE: usize = 4096;
+
+#[derive(Default)]
+pub(super) struct Lanes {
+    lanes: AHashMap<StreamId, Lane>,
+    floors: BTreeSet<(u64, StreamId)>,
+    /// Lanes whose first entry may run, and those that must be refilled from the store.
+    pub ready: VecDeque<StreamId>,
+    pub drained: VecDeque<StreamId>,
+    weight: usize,
+    /// Each parked key's first version that is not handled.
+    pub parked: AHashMap<StreamId, u64>,
+    /// Cursors to store, or to delete, with the next checkpoint.
+    pub cursors: BTreeMap<StreamId, Option<Vec<u8>>>,
+    /// The log has been read up to here.
+    pub read: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Lane {
+    pub queue: VecDeque<Raw>,
+    weight: usize,
+    /// All of its entries up to this index are handled, or covered by its cursor.
+    floor: u64,
+    has_cursor: bool,
+    /// Its entries after this version are left in the store.
+    pub behind: Option<u64>,
+    /// How often its first entry has failed, and how many calls had started when it first did.
+    pub failures: u32,
+    pub failing_since: u64,
+    /// Entries up to this index were in a batch that failed, and run alone.
+    pub alone_until: u64,
+}
+
+fn weight(raw: &Raw) -> usize {
+    1 + raw.bytes.len() / 1024
+}
+
+impl Lanes {
+    pub fn checkpoint(&self) -> u64 {
+        self.floors.first().map_or(self.read, |(floor, _)| self.read.min(*floor))
+    }
+
+    /// Every key that may have a cursor in the store.
+    pub fn keys_with_cursors(&self) -> impl Iterator<Item = StreamId> {
+        let resumed = self.lanes.iter().filter(|(_, lane)| lane.has_cursor).map(|(key, _)| key);
+        self.parked.keys().chain(self.cursors.keys()).chain(resumed).copied()
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.weight < WINDOW
+    }
+
+    /// Whether an entry of this key could run at once.
+    #[inline]
+    pub fn is_clear(&self, key: StreamId) -> bool {
+        self.ready.is_empty() && !self.lanes.contains_key(&key) && !self.parked.contains_key(&key)
+    }
+
+    pub fn lane(&mut self, key: StreamId) -> &mut Lane {
+        self.lanes.get_mut(&key).expect("the key has a lane")
+    }
+
+    /// Queues the next entry of the log. True if it starts a lane, which the caller must then run
+    /// or make ready.
+    pub fn push(&mut self, raw: &Raw) -> bool {
+        if self.parked.contains_key(&raw.stream) {
+            return false;
+        }
+        let mut new = false;
+        let lane = self.lanes.entry(raw.stream).or_insert_with(|| {
+            new = self.floors.insert((raw.index - 1, raw.stream));
+            Lane { floor: raw.index - 1, ..Lane::default() }
+        });
+        if lane.behind.is_none() && lane.weight >= LANE {
+            lane.behind = lane.queue.back().map(|last| last.version);
+        }
+        if lane.behind.is_none() {
+            lane.queue.push_back(raw.detached());
+            lane.weight += weight(raw);
+            self.weight += weight(raw);
+        }
+        new
+    }
+
+    /// Gives a drained lane what the store has for it. `behind` is where it must go on from.
+    pub fn refill(
+        &mut self,
+        key: StreamId,
+        entries: impl Iterator<Item = Raw>,
+        behind: Option<u64>,
+    ) {
+        let lane = self.lanes.get_mut(&key).expect("the key has a lane");
+        lane.queue.extend(entries);
+        lane.weight = lane.queue.iter().map(weight).sum();
+        lane.behind = behind;
+        self.weight += lane.weight;
+        self.advance(key, 0);
+    }
+
+    /// The first `count` entries of the lane are handled.
+    pub fn advance(&mut self, key: StreamId, count: usize) {
+        let lane = self.lanes.get_mut(&key).expect("the key has a lane");
+        let mut floor = lane.floor;
+        for raw in lane.queue.drain(..count) {
+            floor = floor.max(raw.index);
+            lane.weight -= weight(&raw);
+            self.weight -= weight(&raw);
+        }
+        floor = floor.max(lane.queue.front().map_or(0, |next| next.index - 1));
+        lane.failures = 0;
+        let finished = lane.queue.is_empty() && lane.behind.is_none();
+        if (finished || floor > lane.floor) && std::mem::take(&mut lane.has_cursor) {
+            self.cursors.insert(key, None);
+        }
+        self.floors.remove(&(lane.floor, key));
+        if finished {
+            self.lanes.remove(&key);
+            return;
+        }
+        lane.floor = floor;
+        self.floors.insert((floor, key));
+        if lane.queue.is_empty() { &mut self.drained } else { &mut self.ready }.push_back(key);
+    }
+
+    /// Gives up on the lane. The checkpoint may pass it only together with its `cursor`.
+    pub fn park(&mut self, key: StreamId, version: u64, cursor: Vec<u8>) {
+        let lane = self.lanes.remove(&key).expect("the key has a lane");
+        self.floors.remove(&(lane.floor, key));
+        self.weight -= lane.weight;
+        self.parked.insert(key, version);
+        self.cursors.insert(key, Some(cursor));
+    }
+
+    /// Starts a lane at `version`, for a key whose stored cursor covers it.
+    pub fn resume(&mut self, key: StreamId, version: u64) {
+        let floor = self.checkpoint();
+        self.parked.remove(&key);
+        self.floors.insert((floor, key));
+        let behind = Some(version.saturating_sub(1));
+        self.lanes.insert(key, Lane { floor, has_cursor: true, behind, ..Lane::default() });
+        self.drained.push_back(key);
+    }
+}

@@ -1,0 +1,182 @@
+//! The consumers and views that have been started, and how far each has come.
+
+use std::collections::BTreeMap;
+
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+use crate::commit::Draft;
+use crate::core::Core;
+use crate::record::Hash;
+use crate::{Error, Outcome, Position, Runtime};
+
+/// What a consumer or a view is doing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ReaderState {
+    /// It handles events as they come.
+    Running,
+    /// A new version of a view catches up, while the old one serves.
+    Rebuilding,
+    /// A consumer fails for many keys, so it takes its target to be down, and tries one at a time.
+    BackingOff,
+    /// A consumer has been paused.
+    Paused,
+    /// A view's handler failed. It stays at its checkpoint until it is started again.
+    Failed,
+    /// It has been stopped, or its runtime has.
+    Stopped,
+}
+
+/// Where a consumer or a view stands.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ReaderStatus {
+    /// Its name.
+    pub name: String,
+    /// Whether it is a view, rather than a consumer.
+    pub is_view: bool,
+    /// What it is doing.
+    pub state: ReaderState,
+    /// Everything up to here is handled, or belongs to a parked key.
+    pub position: Position,
+    /// How many entries of the log, of any kind, come after that.
+    pub lag: u64,
+    /// How many keys a consumer has parked.
+    pub parked: usize,
+    /// How many times its handler has failed since it started.
+    pub failures: u64,
+    /// The latest of those failures.
+    pub last_error: Option<String>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Progress {
+    pub name: String,
+    pub is_view: bool,
+    pub state: ReaderState,
+    pub index: u64,
+    pub parked: usize,
+    pub failures: u64,
+    pub last_error: Option<String>,
+}
+
+impl Progress {
+    fn has_ended(&self) -> bool {
+        matches!(self.state, ReaderState::Failed | ReaderState::Stopped)
+    }
+
+    fn is_past(&self, index: u64) -> bool {
+        self.index >= index && self.state != ReaderState::Rebuilding
+    }
+
+    pub fn status(&self, core: &Core) -> ReaderStatus {
+        let Self { name, is_view, state, index, parked, failures, last_error } = self.clone();
+        let (position, lag) =
+            (core.lineage.position(index), core.committer.mark().head.saturating_sub(index));
+        ReaderStatus { name, is_view, state, position, lag, parked, failures, last_error }
+    }
+}
+
+/// A reader's claim to its name. Dropping it says that the reader has stopped.
+pub(crate) struct Claim(pub watch::Sender<Progress>);
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        self.0.send_if_modified(|it| {
+            (!it.has_ended()).then(|| it.state = ReaderState::Stopped).is_some()
+        });
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Readers(Mutex<BTreeMap<Hash, watch::Receiver<Progress>>>);
+
+impl Readers {
+    /// `row` is its checkpoint's key, or that key's prefix.
+    pub fn claim(&self, core: &Core, row: Hash, name: &str, is_view: bool) -> Result<Claim, Error> {
+        core.check_open()?;
+        core.config.limits.check_name("name", name).map_err(Error::invalid)?;
+        let mut readers = self.0.lock();
+        if readers.get(&row).is_some_and(|other| !other.borrow().has_ended()) {
+            let what = if is_view { "view" } else { "consumer" };
+            return Err(Error::misuse(format!("a {what} named {name:?} is already running")));
+        }
+        let (name, state) = (name.to_owned(), ReaderState::Running);
+        let progress =
+            Progress { name, is_view, state, index: 0, parked: 0, failures: 0, last_error: None };
+        let claim = Claim(watch::Sender::new(progress));
+        readers.insert(row, claim.0.subscribe());
+        Ok(claim)
+    }
+
+    pub fn running(&self) -> Vec<Hash> {
+        self.0
+            .lock()
+            .iter()
+            .filter(|(_, it)| !it.borrow().has_ended())
+            .map(|(row, _)| *row)
+            .collect()
+    }
+
+    /// Waits until every view, or every consumer that is not paused, is past `index` or has ended.
+    pub async fn all_past(&self, index: u64, views: bool) {
+        let readers: Vec<_> = self.0.lock().values().cloned().collect();
+        for mut reader in readers {
+            let done = |it: &Progress| {
+                it.is_view != views
+                    || it.has_ended()
+                    || it.state == ReaderState::Paused
+                    || it.is_past(index)
+            };
+            let _ = reader.wait_for(done).await;
+        }
+    }
+}
+
+/// Waits, up to the default deadline, until a reader is past `position`.
+pub(crate) async fn wait_for(
+    core: &Core,
+    mut reader: watch::Receiver<Progress>,
+    position: Position,
+) -> Result<(), Error> {
+    let index = core.index(position)?;
+    core.within(Outcome::NotCommitted, async {
+        let _ = reader.wait_for(|it| it.is_past(index) || it.has_ended()).await;
+        let progress = reader.borrow();
+        match &progress.last_error {
+            _ if progress.is_past(index) => Ok(()),
+            Some(error) if progress.state == ReaderState::Failed => {
+                Err(Error::misuse(format!("the view {:?} has failed: {error}", progress.name)))
+            }
+            _ => Err(Error::Closed),
+        }
+    })
+    .await
+}
+
+/// Commits the removal of a reader that is not running.
+pub(crate) async fn remove(
+    core: &Core,
+    row: Hash,
+    name: &str,
+    is_view: bool,
+    draft: &Draft,
+) -> Result<(), Error> {
+    let _claim = core.readers.claim(core, row, name, is_view)?;
+    core.within(Outcome::Unknown, core.committer.write(core.committer.mark().generation, draft))
+        .await?;
+    core.readers.0.lock().remove(&row);
+    Ok(())
+}
+
+impl Runtime {
+    /// Where each consumer and view that this runtime has started stands, in order of name.
+    pub fn readers(&self) -> Vec<ReaderStatus> {
+        let core = self.core();
+        let mut all: Vec<_> =
+            core.readers.0.lock().values().map(|it| it.borrow().status(core)).collect();
+        all.sort_by(|a, b| a.name.cmp(&b.name));
+        all
+    }
+}

@@ -1,0 +1,194 @@
+//! Keeps a view up with the log, one commit for each page.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use annalist_entities::{Key, catch};
+use annalist_storage::{Run, Store, StoreError};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::{Projection, Rows, Value, serving};
+use crate::commit::Draft;
+use crate::core::{Core, Life};
+use crate::publish::follow::{Follower, entries};
+use crate::publish::readers::{Claim, Progress};
+use crate::record::{Checkpoint, Reader, Record};
+use crate::tables::checkpoint::{view_prefix, view_row};
+use crate::tables::{CHECKPOINTS, PAGE, VIEWS};
+use crate::{Address, Error, ReaderState, address};
+
+/// How long a checkpoint that has only passed other kinds' events waits for a commit.
+const LAZY: Duration = Duration::from_secs(1);
+
+struct Builder<K, V> {
+    core: Arc<Core>,
+    projection: Arc<Projection<K, V>>,
+    claim: Claim,
+    row: Arc<[u8]>,
+    generation: u64,
+    index: u64,
+    /// While another version serves: the index at which this one takes over, and all others' keys.
+    successor: Option<(u64, Vec<bytes::Bytes>)>,
+}
+
+pub(super) async fn start<K: Key, V: Value>(
+    core: &Arc<Core>,
+    projection: Projection<K, V>,
+) -> Result<watch::Receiver<Progress>, Error> {
+    let _no_purge = core.view_starts.lock().await;
+    let Projection { name, version, .. } = &projection;
+    let claim = core.readers.claim(core, view_prefix(name), name, true)?;
+    let (row, progress) = (view_row(name, *version).into(), claim.0.subscribe());
+    let (core, projection) = (core.clone(), Arc::new(projection));
+    let mut builder = Builder {
+        core: core.clone(),
+        projection,
+        claim,
+        row,
+        generation: 0,
+        index: 0,
+        successor: None,
+    };
+    builder.resume(false).await?;
+    core.spawn(builder.run());
+    Ok(progress)
+}
+
+impl<K: Key, V: Value> Builder<K, V> {
+    /// Takes up from the stored checkpoint, whatever became of the last commit.
+    async fn resume(&mut self, patient: bool) -> Result<(), Error> {
+        self.core.committer.healthy(patient).await?;
+        self.core.committer.settle().await?;
+        let prefix = view_prefix(&self.projection.name);
+        let read = move |store: &dyn Store| {
+            Ok((store.scan(CHECKPOINTS, &prefix, &prefix, PAGE)?, serving(store, &prefix)?))
+        };
+        let ((versions, serving), mark) = self.core.read(patient, read).await?;
+        let (own, others): (Vec<_>, Vec<_>) =
+            versions.into_iter().partition(|(key, _)| **key == *self.row);
+        let own =
+            own.first().map(|(_, row)| Checkpoint::read(row)).transpose().map_err(Error::store)?;
+        (self.generation, self.index) = (mark.generation, own.map_or(0, |own| own.index));
+        let takes_over_at =
+            if serving.is_some_and(|key| *key != *self.row) { mark.head } else { 0 };
+        self.successor = Some((takes_over_at, others.into_iter().map(|(key, _)| key).collect()));
+        self.commit(Draft::default()).await
+    }
+
+    async fn run(mut self) {
+        let core = self.core.clone();
+        loop {
+            match self.follow().await {
+                Ok(failure) => {
+                    tracing::error!(
+                        view = self.projection.name,
+                        "a view has failed: see its status"
+                    );
+                    return self.claim.0.send_modify(|it| {
+                        (it.state, it.last_error) = (ReaderState::Failed, Some(failure));
+                        it.failures += 1;
+                    });
+                }
+                Err(error) => tracing::debug!(%error, "a view waits for the store"),
+            }
+            loop {
+                tokio::select! {
+                    biased;
+                    () = core.reached(Life::Stopping) => return,
+                    resumed = async { sleep(Duration::from_millis(100)).await; self.resume(true).await } => {
+                        if resumed.is_ok() { break }
+                    }
+                }
+            }
+        }
+    }
+
+    /// Returns why the handler failed, unless the store fails first.
+    async fn follow(&mut self) -> Result<String, Error> {
+        let mut follower = Follower::new(self.core.clone(), self.index);
+        let mut unsaved: Option<Instant> = None;
+        loop {
+            let save = futures::future::OptionFuture::from(unsaved.map(sleep_until));
+            let page = tokio::select! {
+                biased;
+                Some(()) = save => None,
+                page = follower.page() => Some(page.and_then(|page| self.core.check_open().map(|()| page))),
+            };
+            let Some(Ok(page)) = page else {
+                if unsaved.take().is_some() {
+                    self.commit(Draft::default()).await?;
+                }
+                page.transpose()?;
+                continue;
+            };
+            let (core, projection, row) =
+                (self.core.clone(), self.projection.clone(), self.row.clone());
+            let applied =
+                self.core.env.blocking(move || apply(&core, &projection, &row, page.runs));
+            let draft = match applied.await.map_err(Error::store)? {
+                Ok(draft) => draft,
+                Err(failure) => return Ok(failure),
+            };
+            self.index = page.end;
+            if draft.is_empty() && self.successor.is_none() {
+                unsaved.get_or_insert(Instant::now() + LAZY);
+                self.report();
+            } else {
+                self.commit(draft).await?;
+                unsaved = None;
+            }
+        }
+    }
+
+    async fn commit(&mut self, mut draft: Draft) -> Result<(), Error> {
+        for other in self
+            .successor
+            .take_if(|(at, _)| self.index >= *at)
+            .into_iter()
+            .flat_map(|(_, others)| others)
+        {
+            draft.delete(CHECKPOINTS, &other);
+            draft.delete_prefix(VIEWS, &other);
+        }
+        let reader =
+            Reader::View { version: self.projection.version, serving: self.successor.is_none() };
+        let checkpoint = Checkpoint { name: &self.projection.name, index: self.index, reader };
+        draft.put(CHECKPOINTS, &self.row, &checkpoint.to_vec());
+        self.core.committer.write(self.generation, &draft).await?;
+        self.report();
+        Ok(())
+    }
+
+    fn report(&self) {
+        let state =
+            if self.successor.is_some() { ReaderState::Rebuilding } else { ReaderState::Running };
+        self.claim.0.send_modify(|it| (it.index, it.state) = (self.index, state));
+    }
+}
+
+/// The changes that a page makes, or why the handler failed.
+fn apply<K: Key, V: Value>(
+    core: &Core,
+    projection: &Projection<K, V>,
+    row: &[u8],
+    runs: Vec<Run>,
+) -> Result<Result<Draft, String>, StoreError> {
+    let mut rows = Rows::new(&*core.store, row);
+    for raw in entries(runs) {
+        let raw = match raw {
+            Ok(raw) => raw,
+            Err(error) => return Ok(Err(error.to_string())),
+        };
+        let mut routes =
+            projection.routes.iter().filter(|route| address::is_of_kind(&raw.label, route.kind));
+        let applied =
+            catch(|| routes.try_for_each(|route| (route.apply)(&mut rows, &raw, &core.lineage)));
+        rows.failure.take().map_or(Ok(()), Err)?;
+        if let Err(error) = applied.unwrap_or_else(|panic| Err(panic.into())) {
+            let entity = Address::from_label(&String::from_utf8_lossy(&raw.label));
+            return Ok(Err(format!("at version {} of {entity}: {error}", raw.version)));
+        }
+    }
+    Ok(catch(|| rows.draft(&core.config.limits)).flatten().map_err(|fault| fault.to_string()))
+}

@@ -1,0 +1,114 @@
+//! A view's rows as its handlers see them: the stored ones, under the changes of this page.
+
+use std::collections::BTreeMap;
+use std::marker::PhantomData;
+
+use annalist_entities::{Fault, IntoKey, Key, Limits, codec};
+use annalist_storage::{Store, StoreError};
+
+use super::Value;
+use crate::BoxError;
+use crate::commit::Draft;
+use crate::tables::VIEWS;
+
+/// The rows of a view, for its handlers to change.
+pub struct Rows<'a, K, V> {
+    store: &'a dyn Store,
+    prefix: &'a [u8],
+    changed: BTreeMap<String, Option<V>>,
+    /// Prefixes under which no stored row counts any more.
+    cleared: Vec<String>,
+    /// A failure of the store is not the handler's, even if the handler swallows it.
+    pub(super) failure: Option<StoreError>,
+    key: PhantomData<K>,
+}
+
+impl<'a, K: Key, V: Value> Rows<'a, K, V> {
+    pub(super) fn new(store: &'a dyn Store, prefix: &'a [u8]) -> Self {
+        Self {
+            store,
+            prefix,
+            changed: BTreeMap::new(),
+            cleared: Vec::new(),
+            failure: None,
+            key: PhantomData,
+        }
+    }
+
+    /// The row with this key.
+    pub fn get(&mut self, key: impl IntoKey<K>) -> Result<Option<V>, BoxError> {
+        let text = key.into_key().to_text();
+        match self.changed.get(&text) {
+            Some(value) => Ok(value.clone()),
+            None => self.stored(&text),
+        }
+    }
+
+    /// Sets a row.
+    pub fn put(&mut self, key: impl IntoKey<K>, value: V) {
+        self.changed.insert(key.into_key().to_text(), Some(value));
+    }
+
+    /// Changes a row, which starts as its `Default`.
+    pub fn update(
+        &mut self,
+        key: impl IntoKey<K>,
+        change: impl FnOnce(&mut V),
+    ) -> Result<(), BoxError>
+    where
+        V: Default,
+    {
+        let text = key.into_key().to_text();
+        let stored = if self.changed.contains_key(&text) { None } else { self.stored(&text)? };
+        change(self.changed.entry(text).or_insert(stored).get_or_insert_default());
+        Ok(())
+    }
+
+    /// Removes a row.
+    pub fn delete(&mut self, key: impl IntoKey<K>) {
+        self.changed.insert(key.into_key().to_text(), None);
+    }
+
+    /// Removes the rows whose key is a tuple that starts with `first`.
+    pub fn delete_under(&mut self, first: impl Key) {
+        let prefix = (first, String::new()).to_text();
+        let under = self
+            .changed
+            .range_mut(prefix.clone()..)
+            .take_while(|(key, _)| key.starts_with(&prefix));
+        under.for_each(|(_, value)| *value = None);
+        self.cleared.push(prefix);
+    }
+
+    fn stored(&mut self, text: &str) -> Result<Option<V>, BoxError> {
+        if self.cleared.iter().any(|prefix| text.starts_with(prefix)) {
+            return Ok(None);
+        }
+        let row = self.store.get(&[(VIEWS, &self.row(text))]);
+        let row = row.inspect_err(|error| self.failure = Some(error.clone()))?.pop().flatten();
+        Ok(row.map(|row| codec::decode(&row)).transpose()?)
+    }
+
+    fn row(&self, text: &str) -> Vec<u8> {
+        [self.prefix, text.as_bytes()].concat()
+    }
+
+    pub(super) fn draft(&self, limits: &Limits) -> Result<Draft, Fault> {
+        let mut draft = Draft::default();
+        self.cleared.iter().for_each(|prefix| draft.delete_prefix(VIEWS, &self.row(prefix)));
+        for (text, value) in &self.changed {
+            let Some(value) = value else {
+                draft.delete(VIEWS, &self.row(text));
+                continue;
+            };
+            // Rows are often keyed by several entities' keys together.
+            if text.len() > 4 * limits.key {
+                return Err(Fault::too_large("row's key", 4 * limits.key));
+            }
+            let bytes = codec::to_vec(value, limits.payload)
+                .and_then(|bytes| codec::decode::<V>(&bytes).map(|_| bytes));
+            draft.put(VIEWS, &self.row(text), &bytes.map_err(|cause| Fault::codec("row", cause))?);
+        }
+        Ok(draft)
+    }
+}

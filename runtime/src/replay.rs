@@ -1,0 +1,166 @@
+//! Folding stored events into a state: the one way that any entity is loaded.
+
+use std::sync::Arc;
+
+use annalist_entities::{Entity, Stored, catch, codec};
+use annalist_storage::{Run, Store, StoreError};
+
+use crate::Error;
+use crate::core::Core;
+use crate::record::{self, Binding, Entry, Record, Snapshot};
+use crate::resident::{Body, Meter, Resident};
+use crate::tables::{BASES, PAGE, SNAPSHOTS, snapshot};
+use crate::target::{Name, Target};
+
+/// A [`Fold`] of any kind.
+pub trait Replay: Send {
+    fn name(&self) -> &Name;
+
+    /// Starts from the better of the entity's snapshot rows.
+    fn start(&mut self, cached: Option<&[u8]>, base: Option<&[u8]>) -> Result<(), StoreError>;
+
+    /// Folds one page. True if there may be more.
+    fn step(&mut self, store: &dyn Store) -> Result<bool, StoreError>;
+
+    /// The entity, and a snapshot if the replay was long enough to deserve one.
+    fn finish(self: Box<Self>, core: &Core) -> (Resident, Option<Vec<u8>>);
+}
+
+pub(crate) struct Fold<E: Entity> {
+    target: Arc<Target<E>>,
+    /// After an error the fold goes on counting, since an erasure needs the version.
+    state: Result<E, Error>,
+    version: u64,
+    until: u64,
+    meter: Meter,
+}
+
+impl<E: Entity> Fold<E> {
+    /// A fold of the events up to version `until`.
+    pub fn new(target: Arc<Target<E>>, until: u64) -> Self {
+        // The user's `default` runs in `start`, away from the actor.
+        Self { target, state: Err(Error::Closed), version: 0, until, meter: Meter::default() }
+    }
+
+    /// Runs the whole fold, and returns the state and its version. It blocks.
+    pub fn run(
+        mut self,
+        store: &dyn Store,
+        cached: bool,
+    ) -> Result<Result<(E, u64), Error>, StoreError> {
+        let id = self.target.name.id;
+        let rows = store.get(&[(SNAPSHOTS, &id.0), (BASES, &id.0)])?;
+        self.start(rows[0].as_deref().filter(|_| cached), rows[1].as_deref())?;
+        while self.step(store)? {}
+        Ok(self.state.map(|state| (state, self.version)))
+    }
+
+    fn unreadable(&self, version: u64, cause: impl ToString) -> Error {
+        let entity = self.target.name.address();
+        Error::Unreadable { entity, version: version.into(), cause: cause.to_string() }
+    }
+
+    fn start_from_cache(&mut self, row: &[u8], floor: u64) -> Option<()> {
+        let Snapshot { binding, version, state } = Snapshot::read(row).ok()?;
+        if binding != snapshot::binding::<E>() || !(floor..=self.until).contains(&version) {
+            return None;
+        }
+        let Ok(Ok(decoded)) = catch(|| codec::decode::<E>(state)) else {
+            tracing::warn!(kind = E::KIND, "a snapshot no longer decodes: raise STATE_VERSION");
+            return None;
+        };
+        (self.state, self.version) = (Ok(decoded), version);
+        self.meter = Meter::from_snapshot(state.len());
+        Some(())
+    }
+
+    fn start_from_base(&mut self, base: Snapshot) {
+        let Snapshot { binding, version, state } = base;
+        let schema = if let Binding::StateVersion(schema) = binding { schema } else { 0 };
+        let stored = Stored::<E>::new(&self.target.key, version.into(), schema, state);
+        self.state = match catch(|| stored.into_state()) {
+            _ if version > self.until => Err(self.unreadable(self.until, "its events are trimmed")),
+            Ok(Ok(state)) => Ok(state),
+            Ok(Err(cause)) => Err(self.unreadable(version, format!("its trimmed state: {cause}"))),
+            Err(panic) => Err(self.unreadable(version, panic)),
+        };
+        self.version = version;
+        self.meter = Meter::from_snapshot(state.len());
+    }
+
+    /// Leaves `version` at the last event that it applied.
+    fn fold(&mut self, run: &Run) -> Result<(), String> {
+        let mut follows = run.version == self.version + 1;
+        for entry in run.entries() {
+            let entry = entry.and_then(Entry::read).map_err(|error| error.to_string())?;
+            let Entry::Event(event) = entry else {
+                let (entity, version) = (self.target.name.address(), (run.version - 1).into());
+                self.state = Err(Error::Erased { entity, version });
+                return Ok(());
+            };
+            let Ok(state) = &mut self.state else { return Ok(()) };
+            if self.version >= self.until {
+                return Ok(());
+            }
+            if !std::mem::replace(&mut follows, true) {
+                return Err("the event is missing from the store".into());
+            }
+            let record::Event { schema, payload, .. } = event;
+            let stored =
+                Stored::<E>::new(&self.target.key, (self.version + 1).into(), schema, payload);
+            state.apply(&stored.into_event().map_err(|error| error.to_string())?);
+            self.version += 1;
+        }
+        Ok(())
+    }
+}
+
+impl<E: Entity> Replay for Fold<E> {
+    fn name(&self) -> &Name {
+        &self.target.name
+    }
+
+    fn start(&mut self, cached: Option<&[u8]>, base: Option<&[u8]>) -> Result<(), StoreError> {
+        let base = base.map(Snapshot::read).transpose()?;
+        let floor = base.map_or(0, |base| base.version);
+        if cached.and_then(|row| self.start_from_cache(row, floor)).is_some() {
+            return Ok(());
+        }
+        match base {
+            Some(base) => self.start_from_base(base),
+            None => self.state = catch(E::default).map_err(|panic| self.unreadable(0, panic)),
+        }
+        Ok(())
+    }
+
+    fn step(&mut self, store: &dyn Store) -> Result<bool, StoreError> {
+        let runs = store.stream(self.target.name.id, self.version, PAGE)?;
+        let (mut count, mut bytes) = (0, 0);
+        for run in &runs {
+            let folded = catch(|| self.fold(run)).unwrap_or_else(|panic| Err(panic.to_string()));
+            if let Err(cause) = folded {
+                self.state = Err(self.unreadable(self.version + 1, cause));
+            }
+            if self.state.is_err() {
+                self.version = run.version + u64::from(run.count) - 1;
+            }
+            (count, bytes) = (count + run.count as usize, bytes + run.size());
+        }
+        self.meter.count(count, bytes);
+        // A page that is not full is the last, which saves most loads a second read.
+        Ok((count >= PAGE.count || bytes >= PAGE.bytes) && self.version < self.until)
+    }
+
+    fn finish(self: Box<Self>, core: &Core) -> (Resident, Option<Vec<u8>>) {
+        let Self { target, state, version, meter, .. } = *self;
+        let (body, version, meter) = match state {
+            Ok(state) => (Body::Live(Box::new(state)), version, meter),
+            Err(Error::Erased { version, .. }) => (Body::Erased, version.into(), Meter::default()),
+            Err(error) => (Body::Broken(Box::new(error)), version, Meter::default()),
+        };
+        let live = matches!(body, Body::Live(_));
+        let mut resident = Resident { body, version, ticket: 0, meter };
+        let snapshot = live.then(|| resident.tend::<E>(core, &target.name)).flatten();
+        (resident, snapshot)
+    }
+}
