@@ -47,6 +47,17 @@ impl Admission {
         }
     }
 
+    /// Whether this many places are taken. It is exact only below the number of common ones.
+    #[inline]
+    pub fn is_past(&self, places: u32) -> bool {
+        self.common_taken.load(Relaxed) >= places
+    }
+
+    pub fn taken(&self) -> usize {
+        self.common_taken.load(Relaxed) as usize + 2 * self.common as usize
+            - self.overall.available_permits()
+    }
+
     /// `None` if there is no room by the deadline.
     #[inline]
     pub async fn enter(&self, key: StreamId, bytes: usize, deadline: Instant) -> Option<Room<'_>> {

@@ -1,8 +1,11 @@
 //! The runtime's settings, and how its memory is shared out.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use annalist_entities::Limits;
+
+use crate::Propagator;
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 
@@ -16,6 +19,7 @@ pub(crate) struct Config {
     pub receipts_for: Duration,
     pub purge_within: Duration,
     pub snapshot_every: Option<u32>,
+    pub propagator: Option<Arc<dyn Propagator>>,
 }
 
 impl Default for Config {
@@ -29,6 +33,7 @@ impl Default for Config {
             receipts_for: 7 * DAY,
             purge_within: DAY,
             snapshot_every: None,
+            propagator: None,
         }
     }
 }

@@ -23,6 +23,7 @@ use crate::position::Lineage;
 use crate::publish::readers::Readers;
 use crate::router::Router;
 use crate::target::Name;
+use crate::telemetry::Telemetry;
 use crate::{Error, Outcome, Position, clock};
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
@@ -51,6 +52,7 @@ pub struct Core {
     pub(crate) armings: AtomicU64,
     pub(crate) scheduler: Scheduler,
     pub(crate) readers: Readers,
+    pub(crate) telemetry: Telemetry,
     /// One purge or trim at a time.
     pub(crate) purging: tokio::sync::Mutex<()>,
     /// No view starts while a purge empties those that are stopped.

@@ -29,6 +29,7 @@ mod router;
 mod runtime;
 mod tables;
 mod target;
+mod telemetry;
 #[cfg(feature = "testkit")]
 pub mod testkit;
 mod upkeep;
@@ -59,6 +60,7 @@ pub use crate::publish::view::{Projection, Rows, Value, View};
 pub use crate::read::{Read, Versioned};
 pub use crate::request::{Committed, Request};
 pub use crate::runtime::Runtime;
+pub use crate::telemetry::{HotKey, KindStats, Propagator, Spread, Stats};
 
 /// The stores that a runtime can run on, and their operations.
 pub mod store {

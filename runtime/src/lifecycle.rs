@@ -24,6 +24,7 @@ use crate::position::Lineage;
 use crate::record::Record;
 use crate::router::Router;
 use crate::tables::{self, META, OPENINGS, UPKEEP, snapshot};
+use crate::telemetry::{self, Telemetry};
 use crate::{Error, Outcome, deferred, upkeep};
 
 /// How long a shutdown waits for queued calls, and then for running consumers.
@@ -100,6 +101,7 @@ pub(crate) async fn start(
         armings: AtomicU64::new(opening.rotate_right(24)),
         scheduler: Default::default(),
         readers: Default::default(),
+        telemetry: Telemetry::new(&kinds),
         purging: Default::default(),
         view_starts: Default::default(),
         head: watch::Sender::new(info.head),
@@ -125,6 +127,7 @@ pub(crate) async fn start(
     writer::start(&core)?;
     core.spawn(deferred::scheduler::run(core.clone()));
     core.spawn(upkeep::run(core.clone(), now));
+    core.spawn(telemetry::run(core.clone()));
     Ok(owner)
 }
 

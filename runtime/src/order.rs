@@ -142,6 +142,9 @@ impl<E: Entity> Step for Order<E> {
     #[inline]
     fn prepare(&mut self, core: &Core, keyed: bool) -> Result<usize, Error> {
         let limits = &core.config.limits;
+        if let Some(propagator) = &core.config.propagator {
+            propagator.inject(&mut self.terms.metadata);
+        }
         let metadata: usize =
             self.terms.metadata.iter().map(|(name, value)| name.len() + value.len()).sum();
         if metadata > limits.metadata {

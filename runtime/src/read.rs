@@ -14,6 +14,7 @@ use crate::partition::Letter;
 use crate::partition::call::{Pending, Ran, Turn, Work};
 use crate::resident::Resident;
 use crate::target::{Name, Target};
+use crate::telemetry::End;
 use crate::{Error, Handle};
 
 /// What a read saw. It is on disk.
@@ -60,14 +61,23 @@ impl<E: Entity, T: Send + 'static> Read<E, T> {
         let Self { handle: Handle { runtime, target }, look, waits, timeout } = self;
         let (core, name) = (runtime.core(), &target.name);
         let deadline = core.deadline(timeout);
-        let (_room, _watching) = match waits {
-            false => (Some(core.enter(name, 0, deadline).await?), None),
-            true => (None, Some(Watching::start(core, name, deadline).await?)),
-        };
-        let span =
-            tracing::debug_span!("annalist.read", kind = E::KIND, entity = ?name.id).or_current();
-        let work = Reading { target: target.clone(), look, span };
-        Ok(Pending::post(core, target.clone(), None, work).until(deadline).await?.0)
+        // A wait for a later state says nothing about how fast the runtime is.
+        let sample = core.sample().filter(|_| !waits);
+        let answer = async {
+            let (_room, _watching) = match waits {
+                false => (Some(core.enter(name, 0, deadline).await?), None),
+                true => (None, Some(Watching::start(core, name, deadline).await?)),
+            };
+            let span = tracing::debug_span!("annalist.read", kind = E::KIND, entity = ?name.id)
+                .or_current();
+            let work = Reading { target: target.clone(), look, span };
+            Ok(Pending::post(core, target.clone(), None, work).until(deadline).await?.0)
+        }
+        .await;
+        if !waits {
+            core.telemetry.ended(name, End::of(&answer, |_| End::Read), sample);
+        }
+        answer
     }
 }
 

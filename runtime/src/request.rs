@@ -5,6 +5,7 @@ use std::time::Duration;
 use annalist_entities::{Entity, Version};
 use futures::future::BoxFuture;
 use tracing::Span;
+use tracing::field::{Empty, display};
 
 use crate::decide::decide;
 use crate::order::{Order, Step};
@@ -12,6 +13,7 @@ use crate::partition::call::{Pending, Ran, Turn, Work};
 use crate::partition::probe::Probe;
 use crate::record::Hash;
 use crate::tables::{self, RECEIPTS};
+use crate::telemetry::{End, Measure, Sample};
 use crate::{Error, Position, Runtime};
 
 /// The answer to an accepted command. It is on disk.
@@ -99,19 +101,25 @@ impl<E: Entity> Request<E> {
 
     async fn send(self) -> Result<Committed<E::Reply>, Error<E::Rejection>> {
         let Self { runtime, mut order, options } = self;
-        let core = runtime.core();
-        let deadline = core.deadline(options.timeout);
-        let (id, subject) = (order.name().id, order.subject());
-        let receipt = options.key(&runtime)?.map(|key| tables::receipt_row([id].into_iter(), key));
-        let size = order.prepare(core, receipt.is_some())?;
-        let _room = core.enter(order.name(), size, deadline).await?;
+        let (core, target) = (runtime.core(), order.target.clone());
+        let (name, sample, deadline) =
+            (&target.name, core.sample(), core.deadline(options.timeout));
+        let answer = async {
+            let receipt = options.key(&runtime)?.map(|key| tables::receipt_row([name.id].into_iter(), key));
+            let size = order.prepare(core, receipt.is_some())?;
+            let _room = core.enter(name, size, deadline).await?;
 
-        let span =
-            tracing::debug_span!("annalist.command", kind = E::KIND, entity = ?id).or_current();
-        let probe = receipt.map(|key| Probe::new(RECEIPTS, key, None));
-        let pending = Pending::post(core, subject, probe, Command { order, receipt, span });
-        let (committed, index) = pending.until(deadline).await?;
-        Ok(Committed { position: core.lineage.position(index), ..committed })
+            let span = tracing::debug_span!("annalist.command", kind = E::KIND, entity = ?name.id, position = Empty);
+            let probe = receipt.map(|key| Probe::new(RECEIPTS, key, None));
+            let command = Command { order, receipt, sample, span: span.clone().or_current() };
+            let (committed, index) = Pending::post(core, target.clone(), probe, command).until(deadline).await?;
+            let position = core.lineage.position(index);
+            span.record("position", display(position));
+            Ok(Committed { position, ..committed })
+        }
+        .await;
+        core.telemetry.ended(name, End::of(&answer, |it| End::accepted(it.replayed)), sample);
+        answer
     }
 }
 
@@ -127,6 +135,7 @@ impl<E: Entity> IntoFuture for Request<E> {
 struct Command<E: Entity> {
     order: Order<E>,
     receipt: Option<Hash>,
+    sample: Option<Sample>,
     span: Span,
 }
 
@@ -140,6 +149,7 @@ impl<E: Entity> Work for Command<E> {
         let _entered = self.span.enter();
         let receipt = self.receipt.zip(turn.row.take());
         let (desk, resident) = turn.parts();
+        desk.core.telemetry.waited(Measure::QueueWait, self.order.name(), self.sample);
         Ran::Gated(match decide(desk, &mut [(&mut self.order, 0)], &mut [resident], receipt) {
             Ok(verdict) => self.order.finish(verdict.replayed),
             Err(error) => Err(error.into()),

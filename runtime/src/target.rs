@@ -16,7 +16,7 @@ pub struct Name {
     pub(crate) id: StreamId,
     pub(crate) label: String,
     /// Its place among the registered kinds, if its type is one.
-    kind: Option<usize>,
+    pub(crate) kind: Option<usize>,
 }
 
 pub struct Target<E: Entity> {

@@ -7,7 +7,7 @@ use annalist_storage::{RowWrite, StreamId, Table};
 use super::committer::Group;
 use super::recent::Recent;
 use crate::record::{Deferred, Entry, Hash, Record};
-use crate::tables::{DUE, Due, MESSAGES};
+use crate::tables::{DUE, Due, MESSAGES, PARKED};
 
 #[derive(Default)]
 pub struct Draft {
@@ -164,8 +164,14 @@ impl Draft {
                 Op::Append { stream, version, label, entry } => {
                     batch.append(*stream, *version, bytes(label), bytes(entry));
                 }
-                Op::Put { table, key, value } => batch.put(*table, bytes(key), bytes(value)),
-                Op::Delete { table, key } => batch.delete(*table, bytes(key)),
+                Op::Put { table, key, value } => {
+                    batch.put(*table, bytes(key), bytes(value));
+                    news.parked |= *table == PARKED;
+                }
+                Op::Delete { table, key } => {
+                    batch.delete(*table, bytes(key));
+                    news.parked |= *table == PARKED;
+                }
                 Op::DeletePrefix { table, prefix } => {
                     batch.write(*table, RowWrite::DeletePrefix(bytes(prefix)));
                 }

@@ -42,11 +42,12 @@ pub(super) struct Waiter {
     pub shares_outcome: bool,
 }
 
-/// What a group holds for the scheduler.
+/// What a group changes about timers and messages.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct News {
     pub earliest_timer: Option<u64>,
     pub messages: bool,
+    pub parked: bool,
 }
 
 impl News {
@@ -95,6 +96,9 @@ pub(super) async fn run(core: Arc<Core>, mut releases: mpsc::UnboundedReceiver<R
                 failures = 0;
                 core.publish(*head);
                 core.scheduler.tell(*news);
+                if news.parked {
+                    core.telemetry.parked_changed.notify_one();
+                }
                 release.answer();
             }
             Release::Failed { error, .. } => {

@@ -5,10 +5,12 @@ use std::sync::Arc;
 use annalist_entities::catch;
 use annalist_storage::{CommitError, StoreError};
 use tokio::sync::mpsc;
+use tokio::time::Instant;
 
 use super::committer::Group;
 use super::gate::{self, Release};
 use crate::core::Core;
+use crate::telemetry::Count;
 
 /// Starts the writer and the gate. Both end when the committer closes.
 pub(crate) fn start(core: &Arc<Core>) -> Result<(), StoreError> {
@@ -43,8 +45,11 @@ fn write(core: &Core, group: &mut Group) -> Result<u64, CommitError> {
     let _span =
         tracing::debug_span!("annalist.commit", events = batch.entries(), bytes = batch.size())
             .entered();
+    let began = Instant::now();
     catch(|| core.store.commit(batch))
         .unwrap_or_else(|panic| Err(CommitError::Unknown(StoreError::Io(panic.to_string()))))
+        .inspect(|_| core.telemetry.group(batch.entries(), began))
+        .inspect_err(|_| core.telemetry.count(Count::FailedWrites, 1))
 }
 
 fn pass(gate: &mpsc::UnboundedSender<Release>, release: Release) {

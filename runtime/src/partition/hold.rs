@@ -22,6 +22,7 @@ use crate::core::Core;
 use crate::error::NoRejection;
 use crate::resident::Resident;
 use crate::target::Subject;
+use crate::telemetry::Measure;
 use crate::{Error, Outcome, clock};
 
 pub(crate) struct Loan {
@@ -84,8 +85,11 @@ impl Hold {
         if let Some(loan) = lent {
             return Ok(Self { core: core.clone(), subject, loan });
         }
+        let sample = core.sample();
         let pending = Pending::post(core, subject.clone(), None, Borrow(subject, span));
-        Ok(pending.until(deadline).await?.0)
+        let (hold, _) = pending.until(deadline).await?;
+        core.telemetry.waited(Measure::LockWait, hold.subject.name(), sample);
+        Ok(hold)
     }
 
     pub fn id(&self) -> StreamId {

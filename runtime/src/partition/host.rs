@@ -22,6 +22,7 @@ use crate::Error;
 use crate::commit::{Answer, Standing};
 use crate::core::Core;
 use crate::tables::SNAPSHOTS;
+use crate::telemetry::Count;
 
 /// The most calls of one key before the next key's turn.
 const TURN: usize = 64;
@@ -43,6 +44,8 @@ pub(super) struct Host {
     alarm: Option<Instant>,
     /// The weight that the runtime's total does not know of yet.
     weight_change: isize,
+    /// How many slots that total knows of.
+    counted: usize,
     /// Where eviction goes on.
     hand: usize,
     /// Reads to start when this pass ends.
@@ -115,6 +118,7 @@ impl Host {
         let Some(slot) = self.slots.get_mut(&id).filter(wanted) else { return };
         slot.phase = match result {
             Ok((resident, snapshot)) => {
+                desk.core.telemetry.count(Count::Loads, 1);
                 if let Some(snapshot) = snapshot {
                     desk.draft().cache(SNAPSHOTS, &id.0, &snapshot);
                     desk.submit(Answer::Nobody);
@@ -168,6 +172,7 @@ impl Host {
                         await_hold(desk.core, &mut self.contested, &mut self.alarm, &loan);
                         break;
                     }
+                    desk.core.telemetry.count(Count::ExpiredHolds, 1);
                 }
                 Next::Nothing => break,
             }
@@ -222,10 +227,13 @@ impl Host {
                 fruitless += 1 + 4096 / (2 * self.slots.len() + 1);
             } else {
                 self.remove(self.hand);
+                core.telemetry.count(Count::Evictions, 1);
                 fruitless = 0;
             }
         }
         core.resident_bytes.fetch_add(std::mem::take(&mut self.weight_change), Relaxed);
+        let counted = std::mem::replace(&mut self.counted, self.slots.len());
+        core.telemetry.resident_entities.fetch_add(self.slots.len().wrapping_sub(counted), Relaxed);
     }
 
     /// Lends an entity at once, if it is ready and nobody waits for it.

@@ -1,0 +1,230 @@
+//! Seeing inside: counts, timings and the hottest keys, for [`Stats`] and the `metrics` facade.
+//!
+//! Counts are exact. Timings of calls are sampled once many are in flight, which keeps the clock
+//! and this module's lock off the path of most of them.
+
+mod gauges;
+mod hot;
+mod stats;
+mod trace;
+mod window;
+
+use std::cell::Cell;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::Instant;
+
+pub(crate) use self::gauges::run;
+pub use self::stats::{HotKey, KindStats, Spread, Stats};
+pub use self::trace::Propagator;
+use self::window::Windows;
+use crate::clock::span;
+use crate::core::Core;
+use crate::kinds::Kinds;
+use crate::target::Name;
+use crate::{Error, Outcome};
+
+/// With this many calls in flight, one in `SAMPLE` is timed.
+const BUSY: u32 = 32;
+const SAMPLE: u32 = 64;
+
+thread_local! {
+    static CALLS: Cell<u32> = const { Cell::new(0) };
+}
+
+/// How a call ended. The order is that of `ENDS`.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum End {
+    Committed,
+    Replayed,
+    Rejected,
+    Conflict,
+    Overloaded,
+    Unknown,
+    Failed,
+    Read,
+}
+
+const ENDS: [&str; 8] =
+    ["committed", "replayed", "rejected", "conflict", "overloaded", "unknown", "failed", "read"];
+
+impl End {
+    #[inline]
+    pub fn of<T, R>(result: &Result<T, Error<R>>, success: impl FnOnce(&T) -> Self) -> Self {
+        match result {
+            Ok(value) => success(value),
+            Err(Error::Rejected { replayed: true, .. }) => Self::Replayed,
+            Err(Error::Rejected { .. }) => Self::Rejected,
+            Err(Error::Conflict { .. }) => Self::Conflict,
+            Err(Error::Overloaded { .. }) => Self::Overloaded,
+            Err(error) if error.outcome() == Outcome::Unknown => Self::Unknown,
+            Err(_) => Self::Failed,
+        }
+    }
+
+    #[inline]
+    pub fn accepted(replayed: bool) -> Self {
+        if replayed { Self::Replayed } else { Self::Committed }
+    }
+}
+
+/// Something that is counted. The order is that of `COUNTS`.
+#[derive(Clone, Copy)]
+pub(crate) enum Count {
+    Groups,
+    FailedWrites,
+    Loads,
+    Evictions,
+    ExpiredHolds,
+}
+
+const COUNTS: [&str; 5] = [
+    "annalist_groups_total",
+    "annalist_failed_writes_total",
+    "annalist_loads_total",
+    "annalist_evictions_total",
+    "annalist_lock_expiries_total",
+];
+
+/// Something whose spread is kept. The order is that of `MEASURES`.
+#[derive(Clone, Copy)]
+pub(crate) enum Measure {
+    Latency,
+    QueueWait,
+    LockWait,
+    Sync,
+    TimerLateness,
+    GroupSize,
+}
+
+/// Each one's metric, and how many of the recorded units make one of the metric's.
+const MEASURES: [(&str, f64); 6] = [
+    ("annalist_call_seconds", 1e6),
+    ("annalist_queue_wait_seconds", 1e6),
+    ("annalist_lock_wait_seconds", 1e6),
+    ("annalist_sync_seconds", 1e6),
+    ("annalist_timer_lateness_seconds", 1e6),
+    ("annalist_group_events", 1.0),
+];
+
+/// The facade cannot be read back, so each count is kept here too.
+struct Counter(AtomicU64, metrics::Counter);
+
+impl Counter {
+    fn new(metric: metrics::Counter) -> Self {
+        Self(AtomicU64::new(0), metric)
+    }
+
+    #[inline]
+    fn add(&self, count: u64) {
+        self.0.fetch_add(count, Relaxed);
+        self.1.increment(count);
+    }
+
+    fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+}
+
+pub(crate) struct Telemetry {
+    /// For each registered kind.
+    ends: Vec<[Counter; ENDS.len()]>,
+    counts: [Counter; COUNTS.len()],
+    histograms: [metrics::Histogram; MEASURES.len()],
+    windows: Mutex<Windows>,
+    pub resident_entities: AtomicUsize,
+    parked_commands: AtomicUsize,
+    /// The table of parked commands has changed.
+    pub parked_changed: Notify,
+}
+
+/// A call that is being timed, and how many calls it stands for.
+#[derive(Clone, Copy)]
+pub(crate) struct Sample(Instant, u32);
+
+impl Telemetry {
+    pub fn new(kinds: &Kinds) -> Self {
+        let calls = |kind: &'static str| {
+            ENDS.map(|end| {
+                Counter::new(
+                    metrics::counter!("annalist_calls_total", "kind" => kind, "outcome" => end),
+                )
+            })
+        };
+        Self {
+            ends: kinds.iter().map(|kind| calls(kind.name)).collect(),
+            counts: COUNTS.map(|name| Counter::new(metrics::counter!(name))),
+            histograms: MEASURES.map(|(name, _)| metrics::histogram!(name)),
+            windows: Mutex::new(Windows::new()),
+            resident_entities: AtomicUsize::new(0),
+            parked_commands: AtomicUsize::new(0),
+            parked_changed: Notify::new(),
+        }
+    }
+
+    pub fn count(&self, what: Count, count: u64) {
+        self.counts[what as usize].add(count);
+    }
+
+    /// Records microseconds, or events.
+    pub fn measure(&self, what: Measure, value: u64) {
+        self.record(what, value, 1, |_| {});
+    }
+
+    pub fn group(&self, events: u64, began: Instant) {
+        self.count(Count::Groups, 1);
+        self.measure(Measure::Sync, span(began.elapsed()));
+        self.measure(Measure::GroupSize, events);
+    }
+
+    fn record(
+        &self,
+        what: Measure,
+        value: u64,
+        weight: u32,
+        also: impl FnOnce(&mut window::Window),
+    ) {
+        self.histograms[what as usize].record(value as f64 / MEASURES[what as usize].1);
+        let mut windows = self.windows.lock();
+        let window = windows.current();
+        window.record(what, value, weight);
+        also(window);
+    }
+
+    /// A call's turn, or its hold, has come.
+    #[inline]
+    pub fn waited(&self, what: Measure, name: &Name, sample: Option<Sample>) {
+        if let Some(Sample(began, weight)) = sample {
+            let wait = span(began.elapsed());
+            self.record(what, wait, weight, |window| window.hot.key(name).waited(wait, weight));
+        }
+    }
+
+    #[inline]
+    pub fn ended(&self, name: &Name, end: End, sample: Option<Sample>) {
+        if let Some(kind) = name.kind {
+            self.ends[kind][end as usize].add(1);
+        }
+        if let Some(Sample(began, weight)) = sample {
+            let note = |window: &mut window::Window| window.hot.key(name).ended(end, weight);
+            self.record(Measure::Latency, span(began.elapsed()), weight, note);
+        }
+    }
+}
+
+impl Core {
+    /// Whether to time the call that starts now.
+    #[inline]
+    pub(crate) fn sample(&self) -> Option<Sample> {
+        // A countdown of random length, so that callers in a fixed rotation are all seen.
+        let left = CALLS.get();
+        if left > 0 && self.admission.is_past(BUSY) {
+            CALLS.set(left - 1);
+            return None;
+        }
+        CALLS.set(fastrand::u32(..2 * SAMPLE - 1));
+        Some(Sample(Instant::now(), if self.admission.is_past(BUSY) { SAMPLE } else { 1 }))
+    }
+}
