@@ -9,6 +9,7 @@ pub mod effects;
 mod entity;
 mod fault;
 mod key;
+pub mod kit;
 mod limits;
 mod metadata;
 pub mod testing;

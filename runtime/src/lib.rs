@@ -15,6 +15,7 @@ mod error;
 mod handle;
 mod history;
 mod kinds;
+pub mod kit;
 mod lifecycle;
 mod order;
 mod partition;

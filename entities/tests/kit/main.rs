@@ -1,0 +1,6 @@
+//! The ready-made entities, with no runtime.
+
+mod counter;
+mod lease;
+mod queue;
+mod revisions;

@@ -1,0 +1,126 @@
+//! The loop of a job queue's worker.
+
+use std::fmt::Display;
+use std::panic::AssertUnwindSafe;
+use std::pin::pin;
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::OptionFuture;
+use tokio::time::{Instant, sleep, timeout_at};
+
+use super::queue::{Claim, Command, Job, Queue, Refusal, Ticket};
+use crate::{Error, Fault, Handle, clock};
+
+/// How soon a call that failed for a passing reason is made again.
+const RETRY: Duration = Duration::from_millis(100);
+/// The most characters of a failure that the queue keeps.
+const REASON: usize = 1000;
+
+/// Claims jobs and runs them, one at a time, until `stop` resolves or the runtime closes. A job
+/// under way at the stop is finished first. Run several of these for several jobs at a time.
+///
+/// It sends heartbeats while `run` awaits, and drops `run`'s future if the claim is lost. `Ok`
+/// acknowledges the job; an error or a panic fails it. A job can run again after it has had its
+/// effect, so make that safe, by its ticket.
+///
+/// # Errors
+/// Only those that waiting cannot mend, such as a kind that is not registered.
+///
+/// # Cancel safety
+/// Dropping it is like a crash: its job is handed out again when the claim ends.
+pub async fn work<J: Job, Run: Future<Output = Result<(), E>>, E: Display>(
+    queue: Handle<Queue<J>>,
+    stop: impl Future<Output = ()>,
+    mut run: impl FnMut(Claim<J>) -> Run,
+) -> Result<(), Error<Refusal>> {
+    let mut stop = pin!(stop);
+    loop {
+        let due = tokio::select! {
+            biased;
+            () = &mut stop => return Ok(()),
+            due = until_due(&queue) => due,
+        };
+        let worked = async {
+            due?;
+            let asked = Instant::now();
+            let Some(claim) = queue.send(Command::Claim).await?.reply.into_claim() else {
+                return Ok(());
+            };
+            let ticket = claim.ticket;
+            let running = AssertUnwindSafe(async { run(claim).await.map_err(|e| e.to_string()) });
+            let ended = tokio::select! {
+                biased;
+                () = keep_claim(&queue, ticket, asked) => return Ok(()),
+                ended = running.catch_unwind() => ended,
+            };
+            report(&queue, ticket, ended.unwrap_or_else(|it| Err(Fault::panic(it).to_string())))
+                .await
+        };
+        match worked.await {
+            Ok(()) | Err(Error::Rejected { reason: Refusal::StaleClaim, .. }) => {}
+            Err(Error::Closed) => return Ok(()),
+            Err(error) if error.is_transient() => sleep(RETRY).await,
+            Err(error) => return Err(error),
+        }
+    }
+}
+
+/// Waits, without polling, until a job can be claimed.
+async fn until_due<J: Job>(queue: &Handle<Queue<J>>) -> Result<(), Error> {
+    let clock = &queue.runtime.core().env.clock;
+    let mut due = queue.read(Queue::next_due).await?.value;
+    loop {
+        let sooner = queue.wait_until(move |queue| {
+            queue.next_due().filter(|next| due.is_none_or(|due| *next < due))
+        });
+        let alarm = OptionFuture::from(due.map(|due| clock.sleep_until(clock::micros(due))));
+        tokio::select! {
+            biased;
+            Some(()) = alarm => return Ok(()),
+            sooner = sooner => match sooner {
+                Err(Error::TimedOut { .. }) => {}
+                sooner => due = Some(sooner?.value),
+            },
+        }
+    }
+}
+
+/// Sends heartbeats, and returns once the claim is lost or may be.
+async fn keep_claim<J: Job>(queue: &Handle<Queue<J>>, ticket: Ticket, mut renewed: Instant) {
+    loop {
+        let beat = async {
+            tokio::time::sleep_until(renewed + J::CLAIM_FOR / 3).await;
+            let asked = Instant::now();
+            persist(queue, Command::Heartbeat(ticket)).await.map(|()| asked)
+        };
+        let Ok(Ok(asked)) = timeout_at(renewed + J::CLAIM_FOR, beat).await else { return };
+        renewed = asked;
+    }
+}
+
+async fn report<J: Job>(
+    queue: &Handle<Queue<J>>,
+    ticket: Ticket,
+    ended: Result<(), String>,
+) -> Result<(), Error<Refusal>> {
+    let command = match ended {
+        Ok(()) => Command::Acknowledge(ticket),
+        Err(reason) => Command::Fail { ticket, reason: reason.chars().take(REASON).collect() },
+    };
+    // By then the claim has ended, and the queue hands the job out again.
+    tokio::time::timeout(J::CLAIM_FOR, persist(queue, command)).await.unwrap_or(Ok(()))
+}
+
+/// Repeats a command through passing trouble. A ticket makes that safe without a receipt.
+async fn persist<J: Job>(
+    queue: &Handle<Queue<J>>,
+    command: Command<J>,
+) -> Result<(), Error<Refusal>> {
+    loop {
+        match queue.send(command.clone()).await {
+            Err(error) if error.is_transient() => sleep(RETRY).await,
+            answer => return answer.map(drop),
+        }
+    }
+}
