@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use tokio::sync::watch;
 use tokio::time::Instant;
+
+use crate::watch;
 
 /// A clock for tests, which fires timers without waiting. Give it to
 /// [`Builder::clock`](crate::Builder::clock); its clones share one time.

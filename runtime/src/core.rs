@@ -7,7 +7,6 @@ use std::time::Duration;
 use annalist_entities::Configs;
 use annalist_storage::{Store, StoreError};
 use arc_swap::ArcSwap;
-use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
 use crate::admission::{Admission, Room};
@@ -24,7 +23,7 @@ use crate::publish::readers::Readers;
 use crate::router::Router;
 use crate::target::Name;
 use crate::telemetry::Telemetry;
-use crate::{Error, Outcome, Position, clock};
+use crate::{Error, Outcome, Position, clock, watch};
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub(crate) enum Life {

@@ -6,6 +6,7 @@ use std::time::Duration;
 use annalist_entities::catch;
 use annalist_storage::StoreError;
 use parking_lot::Mutex;
+use tokio::sync::{mpsc, oneshot};
 
 use crate::clock::Clock;
 
@@ -13,6 +14,8 @@ use crate::clock::Clock;
 pub(crate) struct Env {
     pub clock: Clock,
     simulation: Option<Mutex<fastrand::Rng>>,
+    /// In a script, each write hands over a sender here, and waits until that is dropped.
+    pub writes: Option<mpsc::UnboundedSender<oneshot::Sender<()>>>,
 }
 
 impl Env {
@@ -50,6 +53,14 @@ impl Env {
         }
         // Only tokio's own shutdown cancels it.
         tokio::task::spawn_blocking(|| guarded(call)).await.unwrap_or(Err(StoreError::Closed))
+    }
+
+    /// In a simulation, the wait between taking a group and writing it.
+    pub async fn before_write(&self) {
+        let Some(writes) = &self.writes else { return self.dawdle().await };
+        let (held, released) = oneshot::channel();
+        drop(writes.send(held));
+        let _ = released.await;
     }
 
     /// In a simulation, lets other tasks overtake this one: mostly a few, sometimes all.

@@ -34,6 +34,7 @@ mod telemetry;
 #[cfg(feature = "testkit")]
 pub mod testkit;
 mod upkeep;
+mod watch;
 
 pub use annalist_entities::{
     CodecError, Context, Entity, Fault, IntoKey, Key, KeyError, Limits, Message, Metadata, Stored,

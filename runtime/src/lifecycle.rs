@@ -9,7 +9,7 @@ use annalist_entities::Configs;
 use annalist_storage::{Batch, CommitError, Info, Store, StoreError};
 use arc_swap::ArcSwap;
 use ractor::{Actor, ActorRef};
-use tokio::sync::{OnceCell, watch};
+use tokio::sync::OnceCell;
 use tokio::time::{sleep, timeout};
 
 use crate::admission::Admission;
@@ -25,7 +25,7 @@ use crate::record::Record;
 use crate::router::Router;
 use crate::tables::{self, META, OPENINGS, UPKEEP, snapshot};
 use crate::telemetry::{self, Telemetry};
-use crate::{Error, Outcome, deferred, upkeep};
+use crate::{Error, Outcome, deferred, upkeep, watch};
 
 /// How long a shutdown waits for queued calls, and then for running consumers.
 const GRACE: Duration = Duration::from_secs(5);

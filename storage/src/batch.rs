@@ -130,6 +130,16 @@ impl Batch {
         self.truncations.clear();
     }
 
+    /// The appended entries, placed after position `head`, even those that the batch truncates.
+    #[cfg(feature = "testkit")]
+    pub fn appended(&self, mut head: u64) -> Vec<crate::Run> {
+        let mut bytes = bytes::Bytes::copy_from_slice(&self.runs);
+        let next = || {
+            crate::Run::take(&mut bytes, head + 1).ok().inspect(|run| head = run.last_position())
+        };
+        std::iter::from_fn(next).collect()
+    }
+
     /// The appended entries, as encoded runs.
     pub(crate) fn runs(&self) -> &[u8] {
         &self.runs

@@ -4,13 +4,13 @@ use std::mem;
 
 use annalist_storage::{Batch, CommitError, StoreError};
 use parking_lot::{Condvar, Mutex};
-use tokio::sync::{Notify, oneshot, watch};
+use tokio::sync::{Notify, oneshot};
 
 use super::gate::{Answer, News, Release, Waiter};
 use super::recent::Recent;
 use super::{Current, Draft, Lookup};
 use crate::record::Hash;
-use crate::{Error, Outcome};
+use crate::{Error, Outcome, watch};
 
 /// About what a waiting answer keeps alive.
 const WAITER_SIZE: usize = 256;
@@ -327,7 +327,7 @@ impl Committer {
         if !matches!(state.health, Health::Closed) {
             state.health = health;
         }
-        self.changes.send_replace(());
+        self.changes.send_modify(|()| {});
     }
 
     pub(super) fn reopening_failed(&self, cause: StoreError, attempts: u32) {

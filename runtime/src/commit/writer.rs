@@ -22,7 +22,7 @@ pub(crate) fn start(core: &Arc<Core>) -> Result<(), StoreError> {
     if core.env.is_simulated() {
         tokio::spawn(async move {
             while core.committer.take_async(&mut group).await {
-                core.env.dawdle().await;
+                core.env.before_write().await;
                 let result = write(&core, &mut group);
                 core.env.dawdle().await;
                 pass(&gate, core.committer.finish(&mut group, result));
