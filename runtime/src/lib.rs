@@ -3,6 +3,8 @@
 mod across;
 mod address;
 mod admission;
+#[cfg(feature = "bench")]
+pub mod bench;
 mod builder;
 mod clock;
 mod commit;

@@ -1,0 +1,124 @@
+//! One line of the results: a figure, what it is held against, and the target.
+
+use std::fmt;
+use std::time::Duration;
+
+use annalist::bench::Measured;
+use indicatif::{HumanBytes, HumanCount};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Unit {
+    PerSecond,
+    Seconds,
+    Bytes,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Figure {
+    pub value: f64,
+    pub unit: Unit,
+    pub p50_seconds: Option<f64>,
+    pub p99_seconds: Option<f64>,
+}
+
+impl Figure {
+    fn new(value: f64, unit: Unit) -> Self {
+        Self { value, unit, p50_seconds: None, p99_seconds: None }
+    }
+
+    pub fn bytes(bytes: u64) -> Self {
+        Self::new(bytes as f64, Unit::Bytes)
+    }
+
+    pub fn rate(count: u64, time: Duration) -> Self {
+        Self::new(count as f64 / time.as_secs_f64(), Unit::PerSecond)
+    }
+
+    pub fn with_latency(self, p50: Duration, p99: Duration) -> Self {
+        Self { p50_seconds: Some(p50.as_secs_f64()), p99_seconds: Some(p99.as_secs_f64()), ..self }
+    }
+}
+
+impl From<Duration> for Figure {
+    fn from(time: Duration) -> Self {
+        Self::new(time.as_secs_f64(), Unit::Seconds)
+    }
+}
+
+impl From<&Measured> for Figure {
+    fn from(run: &Measured) -> Self {
+        Self::rate(run.counts.committed, run.elapsed).with_latency(run.latency.p50, run.latency.p99)
+    }
+}
+
+impl fmt::Display for Figure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.unit {
+            Unit::PerSecond => write!(f, "{}/s", HumanCount(self.value.round() as u64)),
+            Unit::Seconds => write!(f, "{:.1?}", Duration::from_secs_f64(self.value)),
+            Unit::Bytes => write!(f, "{}", HumanBytes(self.value as u64)),
+        }
+    }
+}
+
+/// A bound on our figure divided by the other.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Target {
+    AtLeast(f64),
+    AtMost(f64),
+}
+
+impl Target {
+    pub fn is_met_by(self, ratio: f64) -> bool {
+        match self {
+            Self::AtLeast(least) => ratio >= least,
+            Self::AtMost(most) => ratio <= most,
+        }
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::AtLeast(least) => write!(f, ">= {least}x"),
+            Self::AtMost(most) => write!(f, "<= {most}x"),
+        }
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Row {
+    pub work: String,
+    pub ours: Figure,
+    /// A peer, a baseline of our own, or a limit.
+    pub against: String,
+    pub other: Option<Figure>,
+    pub target: Option<Target>,
+}
+
+impl Row {
+    pub fn new(work: impl Into<String>, ours: impl Into<Figure>) -> Self {
+        let (work, ours) = (work.into(), ours.into());
+        Self { work, ours, against: String::new(), other: None, target: None }
+    }
+
+    /// `other` is missing where the peer did not run.
+    pub fn against(self, name: impl Into<String>, other: Option<impl Into<Figure>>) -> Self {
+        Self { against: name.into(), other: other.map(Into::into), ..self }
+    }
+
+    pub fn at_least(self, ratio: f64) -> Self {
+        Self { target: Some(Target::AtLeast(ratio)), ..self }
+    }
+
+    pub fn at_most(self, ratio: f64) -> Self {
+        Self { target: Some(Target::AtMost(ratio)), ..self }
+    }
+
+    pub fn within(self, limit: Figure) -> Self {
+        self.against("the limit", Some(limit)).at_most(1.0)
+    }
+}
