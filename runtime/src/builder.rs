@@ -1,7 +1,7 @@
 //! Describes a runtime, and opens it.
 
 use std::any::Any;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,6 +22,7 @@ pub struct Builder {
     configs: Configs,
     pub(crate) kinds: Kinds,
     pub(crate) env: Env,
+    folder: Option<PathBuf>,
     /// The first mistake, which opening reports.
     mistake: Option<Error>,
 }
@@ -112,7 +113,9 @@ impl Builder {
         let (folder, mut options) = (folder.as_ref().to_owned(), RocksOptions::default());
         options.memory = self.config.store_memory();
         let store = self.env.blocking(move || RocksStore::open(folder, options)).await;
-        self.open_store(store.map_err(|cause| Error::Open { cause })?).await
+        let store = store.map_err(|cause| Error::Open { cause })?;
+        self.folder = Some(store.path().to_owned());
+        self.open_store(store).await
     }
 
     /// Opens a runtime that keeps everything in memory, for tests.
@@ -123,9 +126,11 @@ impl Builder {
     /// Opens a runtime on any store. Its promises hold as far as the store keeps its own.
     pub async fn open_store(mut self, store: impl Store) -> Result<Runtime, Error> {
         self.check_settings()?;
-        let Self { config, configs, kinds, env, .. } = self;
+        let Self { config, configs, kinds, env, folder, .. } = self;
         let owner = lifecycle::start(Arc::new(store), config, configs, kinds, env).await;
-        Ok(Runtime(Arc::new(owner.map_err(|cause| Error::Open { cause })?)))
+        let mut owner = owner.map_err(|cause| Error::Open { cause })?;
+        owner.folder = folder;
+        Ok(Runtime(Arc::new(owner)))
     }
 
     pub(crate) fn check_settings(&mut self) -> Result<(), Error> {

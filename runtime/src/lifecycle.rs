@@ -1,6 +1,7 @@
 //! Starting a runtime, and the three ways in which one ends: a shutdown, the drop of its last
 //! handle, and the end of tokio's runtime. None of them loses anything that was answered.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicU64};
 use std::time::Duration;
@@ -33,6 +34,8 @@ const GRACE: Duration = Duration::from_secs(5);
 /// What users' handles share. The runtime's own tasks hold only the core.
 pub(crate) struct Owner {
     pub core: Arc<Core>,
+    /// Where the embedded store is, if that is the store.
+    pub folder: Option<PathBuf>,
     shutdown: OnceCell<Result<(), Error>>,
 }
 
@@ -116,7 +119,7 @@ pub(crate) async fn start(
         kinds,
         store,
     });
-    let owner = Owner { core: core.clone(), shutdown: OnceCell::new() };
+    let owner = Owner { core: core.clone(), folder: None, shutdown: OnceCell::new() };
     let spawned = Actor::spawn(None, Supervisor(core.clone()), ()).await;
     let (supervisor, _) = spawned.map_err(|error| StoreError::Io(error.to_string()))?;
     let keeper = Keeper(core.clone(), supervisor);

@@ -1,5 +1,6 @@
-//! What keeps a store fit over the years: import, erasure, purging and trimming.
+//! What keeps a store fit over the years: backup, import, erasure, purging and trimming.
 
+mod backup;
 pub(crate) mod erase;
 pub(crate) mod import;
 pub(crate) mod purge;
