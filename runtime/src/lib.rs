@@ -14,8 +14,12 @@ mod decide;
 mod deferred;
 mod env;
 mod error;
+#[cfg(feature = "inspect")]
+mod extent;
 mod handle;
 mod history;
+#[cfg(feature = "inspect")]
+pub mod inspect;
 mod kinds;
 pub mod kit;
 mod lifecycle;

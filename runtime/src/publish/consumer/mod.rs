@@ -10,6 +10,8 @@ use std::time::Duration;
 use annalist_entities::Entity;
 use futures::future::BoxFuture;
 
+#[cfg(feature = "inspect")]
+pub(crate) use self::control::parked_keys;
 pub use self::control::{ConsumerHandle, ParkedKey};
 use super::follow::Raw;
 use super::recorded::Change;

@@ -1,0 +1,138 @@
+//! The command line. Its doc comments are the help.
+
+use std::path::PathBuf;
+
+use annalist::Position;
+use clap::{Parser, Subcommand};
+
+const EXIT_CODES: &str = "\
+Exit codes:
+  0  done, or the reader of the output has gone
+  1  a disk or the output failed
+  2  the command line is wrong
+  3  no such store, backup, kind, key or position
+  4  the store is damaged
+  5  refused: a folder is in use, holds something else, or has a newer format";
+
+/// Inspects, verifies, backs up and restores an Annalist store.
+///
+/// DIR is the store's folder. All commands but restore and salvage work beside a running service.
+#[derive(Parser)]
+#[command(name = "annalist", version, after_help = EXIT_CODES)]
+pub struct Args {
+    #[command(subcommand)]
+    pub command: Command,
+    /// Print JSON, one object on each line
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Show what a store holds
+    Info {
+        /// The store's folder
+        dir: PathBuf,
+    },
+    /// List entities and their versions
+    List {
+        /// The store's folder
+        dir: PathBuf,
+        /// Only this kind
+        kind: Option<String>,
+    },
+    /// Show one entity's events, oldest first
+    History {
+        /// The store's folder
+        dir: PathBuf,
+        /// The entity's kind
+        kind: String,
+        /// The text of its key. A tuple's parts are joined by ':'
+        #[arg(allow_negative_numbers = true)]
+        key: String,
+        /// Start after this version
+        #[arg(long, value_name = "VERSION", default_value_t = 0)]
+        after: u64,
+        /// Only the last COUNT events
+        #[arg(long, short = 'n', value_name = "COUNT", conflicts_with = "after")]
+        last: Option<u64>,
+    },
+    /// Show the end of the log
+    Tail {
+        /// The store's folder
+        dir: PathBuf,
+        /// How many entries to start with
+        #[arg(long, short = 'n', value_name = "COUNT", default_value_t = 10)]
+        last: u64,
+        /// Start after this position instead
+        #[arg(long, value_name = "POSITION", conflicts_with = "last")]
+        after: Option<Position>,
+        /// Go on to show each new entry, until interrupted
+        #[arg(long, short)]
+        follow: bool,
+    },
+    /// Write the log as JSON Lines
+    Export {
+        /// The store's folder
+        dir: PathBuf,
+        /// Only this kind
+        #[arg(long)]
+        kind: Option<String>,
+        /// Start after this position, such as the last of an earlier export
+        #[arg(long, value_name = "POSITION")]
+        after: Option<Position>,
+    },
+    /// Show consumers and views: checkpoints, lag and parked keys
+    Consumers {
+        /// The store's folder
+        dir: PathBuf,
+        /// The most parked keys to show for each consumer
+        #[arg(long = "max-parked", value_name = "COUNT", default_value_t = 100)]
+        parked: usize,
+    },
+    /// Show the timers and messages that have yet to run, parked ones first
+    Timers {
+        /// The store's folder
+        dir: PathBuf,
+        /// Only those that are parked
+        #[arg(long)]
+        parked: bool,
+    },
+    /// Read the whole store, and check every checksum and record
+    Verify {
+        /// The store's folder
+        dir: PathBuf,
+    },
+    /// Verify a store, and add an incremental backup of it to a folder
+    Backup {
+        /// The store's folder
+        dir: PathBuf,
+        /// The folder of its backups, which is made if it is missing
+        to: PathBuf,
+        /// Then delete all but the latest COUNT backups
+        #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u32).range(1..))]
+        keep: Option<u32>,
+    },
+    /// List the backups in a folder
+    Backups {
+        /// The folder of backups
+        from: PathBuf,
+    },
+    /// Make a new store from a backup. It never overwrites
+    Restore {
+        /// The new store's folder, which must be missing or empty
+        dir: PathBuf,
+        /// The folder of backups
+        from: PathBuf,
+        /// This backup, instead of the latest
+        #[arg(long = "backup", value_name = "NUMBER")]
+        number: Option<u32>,
+    },
+    /// Copy what is sound in a damaged store to a new one, and say what was lost
+    Salvage {
+        /// The damaged store's folder, which is left as it is
+        dir: PathBuf,
+        /// The new store's folder, which must be missing or empty
+        to: PathBuf,
+    },
+}
