@@ -31,8 +31,8 @@ impl Configs {
 /// What surrounds a command, whichever entity it is for.
 #[derive(Clone, Copy)]
 pub struct Situation<'a> {
-    /// The runtime's time.
-    pub now: SystemTime,
+    /// The runtime's time, in microseconds since 1970.
+    pub now: u64,
     /// The store's incarnation.
     pub incarnation: u64,
     /// The caller's metadata.
@@ -68,7 +68,7 @@ impl<'a, E: Entity> Context<'a, E> {
 
     /// The time that this command's events get. It is a wall clock, so it can step back.
     pub fn now(&self) -> SystemTime {
-        self.situation.now
+        SystemTime::UNIX_EPOCH + Duration::from_micros(self.situation.now)
     }
 
     /// A number that rises whenever the store is restored or salvaged. Versions can repeat after

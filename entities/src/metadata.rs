@@ -11,6 +11,11 @@ use serde::{Deserialize, Serialize};
 pub struct Metadata(BTreeMap<String, String>);
 
 impl Metadata {
+    /// None yet.
+    pub const fn new() -> Self {
+        Self(BTreeMap::new())
+    }
+
     /// The value under `name`.
     pub fn get(&self, name: &str) -> Option<&str> {
         self.0.get(name).map(String::as_str)

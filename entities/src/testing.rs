@@ -91,7 +91,8 @@ impl<E: Entity> Scenario<E> {
     #[track_caller]
     pub fn when(&mut self, command: E::Command) -> Then<E> {
         let situation = Situation {
-            now: self.now,
+            now: self.now.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_micros()
+                as u64,
             incarnation: 1,
             metadata: &self.metadata,
             configs: &self.configs,

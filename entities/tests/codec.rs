@@ -97,6 +97,64 @@ fn deep_nesting_is_refused_without_overflowing_the_stack() {
     assert_eq!(decode::<Nest>(&b"\x81\xa2In".repeat(100_000)).err(), Some(CodecError::TooDeep));
 }
 
+#[derive(Serialize)]
+struct Unit;
+
+#[derive(Serialize)]
+struct Flat {
+    #[serde(flatten)]
+    rest: HashMap<String, i64>,
+}
+
+#[derive(Serialize)]
+enum Every {
+    Unit,
+    Newtype(Option<Box<Every>>),
+    Tuple(char, f32, f64, bool, ()),
+    Struct { small: (u8, i8, u16, i16, u32, i32), wide: (u64, i64, u128, i128), unit: Unit },
+    Text(String, std::ffi::CString, std::net::Ipv4Addr),
+    Many(Vec<Every>, Flat, Vec<u8>),
+}
+
+fn reference(value: &impl Serialize) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    value
+        .serialize(
+            &mut rmp_serde::Serializer::new(&mut bytes).with_struct_map().with_human_readable(),
+        )
+        .unwrap();
+    bytes
+}
+
+#[test]
+fn every_shape_and_boundary_is_written_as_rmp_serde_writes_it() {
+    let edges = (0..64).flat_map(|bit| [-1, 0, 1].map(|step| (1i64 << bit).wrapping_add(step)));
+    let numbers = edges.flat_map(|n| [n, n.wrapping_neg()]).map(|n| Every::Struct {
+        small: (n as u8, n as i8, n as u16, n as i16, n as u32, n as i32),
+        wide: (n as u64, n, n as u128, n.into()),
+        unit: Unit,
+    });
+    let sized = [0, 15, 16, 31, 32, 255, 256, 65_535, 65_536].into_iter().flat_map(|len| {
+        let (text, rest) =
+            ("x".repeat(len), (0..len as i64).map(|n| (n.to_string(), -n)).collect());
+        let bytes = std::ffi::CString::new(text.clone()).unwrap();
+        [
+            Every::Text(text, bytes, [1, 2, 3, 4].into()),
+            Every::Many(vec![Every::Unit], Flat { rest }, vec![200; len]),
+        ]
+    });
+    let others = [
+        Every::Newtype(None),
+        Every::Newtype(Some(Every::Tuple('é', 0.5, -1e300, true, ()).into())),
+    ];
+    for value in numbers.chain(sized).chain(others) {
+        let expected = reference(&value);
+        assert!(to_vec(&value, expected.len()).unwrap() == expected);
+        assert_eq!(size(&value, expected.len()), Ok(expected.len()));
+        assert_eq!(size(&value, expected.len() - 1), Err(CodecError::TooLarge(expected.len() - 1)));
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 

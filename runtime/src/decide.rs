@@ -46,7 +46,7 @@ fn try_decide(
     receipt: Option<(Hash, Current)>,
 ) -> Result<Verdict, Error> {
     let erased = residents.iter().any(|resident| matches!(resident.body, Body::Erased));
-    if let Some((_, Current { value: Some(row), ticket })) = &receipt
+    if let Some((_, Current { value: Some(row), ticket, .. })) = &receipt
         && !erased
         && let Some(verdict) = replay(desk, parts, row, *ticket)?
     {

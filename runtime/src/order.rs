@@ -25,7 +25,8 @@ pub struct Order<E: Entity> {
     command: Option<E::Command>,
     /// The command's bytes, if a receipt needs them.
     encoded: Vec<u8>,
-    terms: Terms,
+    /// Boxed, because an order is moved several times and most have none.
+    terms: Option<Box<Terms>>,
     decision: Option<Decision<E>>,
     version: u64,
 }
@@ -37,6 +38,12 @@ pub struct Terms {
     pub(crate) must_exist: bool,
     pub(crate) test: Option<Box<dyn Fn(Version) -> bool + Send + Sync>>,
     pub(crate) metadata: Metadata,
+}
+
+#[inline]
+fn metadata(terms: &Option<Box<Terms>>) -> &Metadata {
+    static NONE: Metadata = Metadata::new();
+    terms.as_ref().map_or(&NONE, |terms| &terms.metadata)
 }
 
 /// An [`Order`] of any kind.
@@ -95,14 +102,7 @@ pub struct Setting<'a> {
 impl<E: Entity> Order<E> {
     #[inline]
     pub(crate) fn new(target: Arc<Target<E>>, command: Option<E::Command>) -> Self {
-        Self {
-            target,
-            command,
-            encoded: Vec::new(),
-            terms: Terms::default(),
-            decision: None,
-            version: 0,
-        }
+        Self { target, command, encoded: Vec::new(), terms: None, decision: None, version: 0 }
     }
 
     /// Panics unless it has been decided.
@@ -136,17 +136,17 @@ impl<E: Entity> Step for Order<E> {
 
     #[inline]
     fn terms(&mut self) -> &mut Terms {
-        &mut self.terms
+        self.terms.get_or_insert_default()
     }
 
     #[inline]
     fn prepare(&mut self, core: &Core, keyed: bool) -> Result<usize, Error> {
         let limits = &core.config.limits;
         if let Some(propagator) = &core.config.propagator {
-            propagator.inject(&mut self.terms.metadata);
+            propagator.inject(&mut self.terms().metadata);
         }
         let metadata: usize =
-            self.terms.metadata.iter().map(|(name, value)| name.len() + value.len()).sum();
+            metadata(&self.terms).iter().map(|(name, value)| name.len() + value.len()).sum();
         if metadata > limits.metadata {
             return Err(Error::invalid(Fault::too_large("metadata", limits.metadata)));
         }
@@ -163,7 +163,9 @@ impl<E: Entity> Step for Order<E> {
 
     #[inline]
     fn admit(&self, version: u64) -> Result<(), Error> {
-        let Terms { version: expected, must_exist, test, .. } = &self.terms;
+        let Some(Terms { version: expected, must_exist, test, .. }) = self.terms.as_deref() else {
+            return Ok(());
+        };
         let (actual, entity) = (Version::from(version), || self.name().address());
         if *must_exist && version == 0 {
             return Err(Error::NotFound { entity: entity() });
@@ -189,9 +191,9 @@ impl<E: Entity> Step for Order<E> {
             return Ok(true);
         };
         let situation = Situation {
-            now: clock::time(setting.now),
+            now: setting.now,
             incarnation: setting.core.lineage.current(),
-            metadata: &self.terms.metadata,
+            metadata: metadata(&self.terms),
             configs: setting.configs,
             limits: &setting.core.config.limits,
         };
@@ -210,7 +212,7 @@ impl<E: Entity> Step for Order<E> {
         draft: &mut Draft,
     ) -> Result<(), Fault> {
         decide::apply(resident.state::<E>(), effects)?;
-        let metadata = record::write_metadata(&self.terms.metadata);
+        let metadata = record::write_metadata(metadata(&self.terms));
         let events = effects.events().map(|payload| (setting.now, payload));
         draft_events::<E>(setting.core, self.name(), resident, events, &metadata, draft)?;
         self.version = resident.version;

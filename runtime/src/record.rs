@@ -170,6 +170,7 @@ pub(crate) struct Cursor<'a> {
 }
 
 /// No metadata, the common case, is no bytes.
+#[inline]
 pub(crate) fn write_metadata(metadata: &Metadata) -> Vec<u8> {
     if metadata.is_empty() {
         return Vec::new();

@@ -11,7 +11,7 @@ use crate::decide::decide;
 use crate::order::{Order, Step};
 use crate::partition::call::{Pending, Ran, Turn, Work};
 use crate::partition::probe::Probe;
-use crate::record::Hash;
+
 use crate::tables::{self, RECEIPTS};
 use crate::telemetry::{End, Measure, Sample};
 use crate::{Error, Position, Runtime};
@@ -98,29 +98,6 @@ impl<E: Entity> Request<E> {
         self.options.timeout = Some(timeout);
         self
     }
-
-    async fn send(self) -> Result<Committed<E::Reply>, Error<E::Rejection>> {
-        let Self { runtime, mut order, options } = self;
-        let (core, target) = (runtime.core(), order.target.clone());
-        let (name, sample, deadline) =
-            (&target.name, core.sample(), core.deadline(options.timeout));
-        let answer = async {
-            let receipt = options.key(&runtime)?.map(|key| tables::receipt_row([name.id].into_iter(), key));
-            let size = order.prepare(core, receipt.is_some())?;
-            let _room = core.enter(name, size, deadline).await?;
-
-            let span = tracing::debug_span!("annalist.command", kind = E::KIND, entity = ?name.id, position = Empty);
-            let probe = receipt.map(|key| Probe::new(RECEIPTS, key, None));
-            let command = Command { order, receipt, sample, span: span.clone().or_current() };
-            let (committed, index) = Pending::post(core, target.clone(), probe, command).until(deadline).await?;
-            let position = core.lineage.position(index);
-            span.record("position", display(position));
-            Ok(Committed { position, ..committed })
-        }
-        .await;
-        core.telemetry.ended(name, End::of(&answer, |it| End::accepted(it.replayed)), sample);
-        answer
-    }
 }
 
 impl<E: Entity> IntoFuture for Request<E> {
@@ -128,15 +105,52 @@ impl<E: Entity> IntoFuture for Request<E> {
     type IntoFuture = BoxFuture<'static, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
-        Box::pin(self.send())
+        let Self { runtime, mut order, options } = self;
+        // Not an async fn, whose future would hold the request twice.
+        Box::pin(async move {
+            let (core, target) = (runtime.core(), order.target.clone());
+            let (name, sample, deadline) =
+                (&target.name, core.sample(), core.deadline(options.timeout));
+            let ended = |answer: Self::Output| {
+                core.telemetry.ended(
+                    name,
+                    End::of(&answer, |it| End::accepted(it.replayed)),
+                    sample,
+                );
+                answer
+            };
+            let prepared = options.key(&runtime).and_then(|key| {
+                let receipt = key.map(|key| tables::receipt_row([name.id].into_iter(), key));
+                Ok((order.prepare(core, key.is_some())?, receipt))
+            });
+            let (size, receipt) = match prepared {
+                Ok(prepared) => prepared,
+                Err(error) => return ended(Err(error.into())),
+            };
+            let _room = match core.enter(name, size, deadline).await {
+                Ok(room) => room,
+                Err(error) => return ended(Err(error.into())),
+            };
+
+            let span = tracing::debug_span!("annalist.command", kind = E::KIND, entity = ?name.id, position = Empty);
+            let within =
+                Some(span.clone().or_current()).filter(|span| !span.is_none()).map(Box::new);
+            let probe = receipt.map(|key| Probe::new(RECEIPTS, key, None));
+            let pending =
+                Pending::post(core, target.clone(), probe, Command { order, sample, within });
+            ended(pending.until(deadline).await.map(|(committed, index)| {
+                let position = core.lineage.position(index);
+                span.record("position", display(position));
+                Committed { position, ..committed }
+            }))
+        })
     }
 }
 
 struct Command<E: Entity> {
     order: Order<E>,
-    receipt: Option<Hash>,
     sample: Option<Sample>,
-    span: Span,
+    within: Option<Box<Span>>,
 }
 
 impl<E: Entity> Work for Command<E> {
@@ -146,8 +160,8 @@ impl<E: Entity> Work for Command<E> {
 
     #[inline]
     fn run(mut self, turn: &mut Turn) -> Ran<Self> {
-        let _entered = self.span.enter();
-        let receipt = self.receipt.zip(turn.row.take());
+        let _entered = self.within.as_ref().map(|span| span.enter());
+        let receipt = turn.row.take().map(|row| (row.key, row));
         let (desk, resident) = turn.parts();
         desk.core.telemetry.waited(Measure::QueueWait, self.order.name(), self.sample);
         Ran::Gated(match decide(desk, &mut [(&mut self.order, 0)], &mut [resident], receipt) {

@@ -3,15 +3,14 @@
 //! Decoding is exact. A stored field that the type does not read is an error, because dropping it
 //! would silently change what history means.
 
-mod depth;
 mod shape;
 mod unread;
-
-use std::cell::Cell;
-use std::io;
+mod write;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+
+use self::write::{Append, Compare, Count, Stop, write};
 
 /// How deep a value may nest. It keeps decoding well within a thread's stack.
 pub const MAX_NESTING: usize = 128;
@@ -54,14 +53,11 @@ impl CodecError {
 }
 
 /// Appends `value` to `out`, unless it is over `limit` bytes or nests too deep.
+#[inline]
 pub fn encode(value: &impl Serialize, limit: usize, out: &mut Vec<u8>) -> Result<(), CodecError> {
     let start = out.len();
-    let result = write_within(value, limit, |bytes| out.extend_from_slice(bytes))
-        .and_then(|_| shape::check_nesting(&out[start..]));
-    if result.is_err() {
-        out.truncate(start);
-    }
-    result
+    let written = write(value, Append(out, start.saturating_add(limit))).map(drop);
+    written.inspect_err(|_| out.truncate(start)).map_err(|stop| refused(stop, limit))
 }
 
 /// Encodes `value` into a buffer of its own.
@@ -71,8 +67,14 @@ pub fn to_vec(value: &impl Serialize, limit: usize) -> Result<Vec<u8>, CodecErro
 }
 
 /// How many bytes `value` would take, unless that is over `limit`.
+#[inline]
 pub fn size(value: &impl Serialize, limit: usize) -> Result<usize, CodecError> {
-    write_within(value, limit, |_| {})
+    write(value, Count(limit)).map(|left| limit - left.0).map_err(|stop| refused(stop, limit))
+}
+
+#[cold]
+fn refused(Stop(cause): Stop, limit: usize) -> CodecError {
+    cause.map_or(CodecError::TooLarge(limit), |cause| *cause)
 }
 
 /// Reads a value, and all that was stored with it.
@@ -81,7 +83,7 @@ pub fn decode<T: Serialize + DeserializeOwned>(bytes: &[u8]) -> Result<T, CodecE
     let value = decode_dropping_fields(bytes)?;
     // A value that writes the same bytes again has lost nothing. That is the common case, and
     // much cheaper to establish than which fields were read.
-    if !writes_exactly(&value, bytes) {
+    if !matches!(write(&value, Compare(bytes)), Ok(Compare([]))) {
         unread::find(&value, bytes)?;
     }
     Ok(value)
@@ -94,62 +96,10 @@ pub fn decode_dropping_fields<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Co
     T::deserialize(&mut deserializer!(bytes)).map_err(CodecError::other)
 }
 
-// Macros, because rmp-serde does not export the types that these expressions have.
+// A macro, because rmp-serde does not export the type that this expression has.
 macro_rules! deserializer {
     ($bytes:expr) => {
         rmp_serde::Deserializer::from_read_ref($bytes).with_human_readable()
     };
 }
-macro_rules! serializer {
-    ($accept:expr) => {
-        rmp_serde::Serializer::new(Sink($accept)).with_struct_map().with_human_readable()
-    };
-}
 use deserializer;
-
-#[inline]
-fn write_within(
-    value: &impl Serialize,
-    limit: usize,
-    mut take: impl FnMut(&[u8]),
-) -> Result<usize, CodecError> {
-    let mut size = 0;
-    let mut serializer = serializer!(|bytes: &[u8]| {
-        size += bytes.len();
-        (size <= limit).then(|| take(bytes)).is_some()
-    });
-    let too_deep = Cell::new(false);
-    match depth::Guarded::new(value, &too_deep).serialize(&mut serializer) {
-        Ok(()) => Ok(size),
-        Err(_) if too_deep.get() => Err(CodecError::TooDeep),
-        Err(_) if size > limit => Err(CodecError::TooLarge(limit)),
-        Err(cause) => Err(CodecError::other(cause)),
-    }
-}
-
-#[inline]
-fn writes_exactly(value: &impl Serialize, mut expected: &[u8]) -> bool {
-    let mut serializer = serializer!(|bytes: &[u8]| expected
-        .strip_prefix(bytes)
-        .map(|rest| expected = rest)
-        .is_some());
-    value.serialize(&mut serializer).is_ok() && expected.is_empty()
-}
-
-/// Hands bytes to a function, which stops the writing by returning false.
-struct Sink<F>(F);
-
-impl<F: FnMut(&[u8]) -> bool> io::Write for Sink<F> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.write_all(bytes).map(|()| bytes.len())
-    }
-
-    #[inline(always)]
-    fn write_all(&mut self, bytes: &[u8]) -> io::Result<()> {
-        if (self.0)(bytes) { Ok(()) } else { Err(io::ErrorKind::Other.into()) }
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}

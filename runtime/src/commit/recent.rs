@@ -25,6 +25,7 @@ pub(crate) struct Lookup {
 
 /// A row as it is now, staged writes included.
 pub struct Current {
+    pub(crate) key: Hash,
     pub(crate) value: Option<Bytes>,
     /// The group that wrote it, or 0 if that is long durable.
     pub(crate) ticket: u64,
@@ -59,10 +60,10 @@ impl Recent {
         let noted = [&self.newer, &self.older].into_iter().find_map(|half| {
             let (ticket, range) = half.rows.get(&u128::from_le_bytes(key))?;
             let value = range.clone().map(|range| Bytes::copy_from_slice(&half.bytes[range]));
-            Some(Current { value, ticket: *ticket })
+            Some(Current { key, value, ticket: *ticket })
         });
         let fresh = lookup.since.durable >= self.forgotten;
-        noted.or_else(|| fresh.then(|| Current { value: lookup.value.clone(), ticket: 0 }))
+        noted.or_else(|| fresh.then(|| Current { key, value: lookup.value.clone(), ticket: 0 }))
     }
 
     /// Drops the older half once the newer is full, but never a write that is not yet durable.

@@ -79,26 +79,25 @@ pub(crate) trait Job: Probing {
 
 pub(crate) struct Call<W: Work> {
     subject: Arc<dyn Subject>,
-    probe: Option<Probe>,
+    probe: Option<Box<Probe>>,
     state: Mutex<(Stage<W>, Option<Waker>)>,
 }
 
 enum Stage<W: Work> {
     Queued(W),
     Running,
-    Gated(Decided<W>),
-    Answered(Answered<W>),
+    /// With the log's index once the gate has released it.
+    Decided(Decided<W>, Option<u64>),
     /// The caller has gone.
     Over,
 }
 
 impl<W: Work> Call<W> {
-    /// Moves on from a stage that `next` accepts. What is dropped is dropped outside the lock.
+    /// Wakes the caller, if `answer` has given the stage one.
     #[inline]
-    fn advance(&self, next: impl FnOnce(Stage<W>) -> Stage<W>) {
+    fn wake_if(&self, answer: impl FnOnce(&mut Stage<W>) -> bool) {
         let mut state = self.state.lock();
-        state.0 = next(mem::replace(&mut state.0, Stage::Over));
-        if matches!(state.0, Stage::Answered(_))
+        if answer(&mut state.0)
             && let Some(waker) = state.1.take()
         {
             drop(state);
@@ -106,20 +105,21 @@ impl<W: Work> Call<W> {
         }
     }
 
-    /// After the work has run. If the caller has gone meanwhile, `next` is dropped.
+    /// After the work has run. If the caller has gone meanwhile, `next` is dropped, outside the lock.
     #[inline]
-    fn ran(&self, next: Stage<W>) {
-        let mut next = Some(next);
-        self.advance(|stage| match stage {
-            Stage::Running => next.take().unwrap_or(Stage::Over),
-            other => other,
+    fn ran(&self, mut next: Stage<W>) {
+        self.wake_if(|stage| {
+            if matches!(stage, Stage::Running) {
+                mem::swap(stage, &mut next);
+            }
+            matches!(stage, Stage::Decided(_, Some(_)))
         });
     }
 }
 
 impl<W: Work> Probing for Call<W> {
     fn probe(&self) -> Option<&Probe> {
-        self.probe.as_ref()
+        self.probe.as_deref()
     }
 
     fn found(&self, core: &Core) {
@@ -146,22 +146,20 @@ impl<W: Work> Job for Call<W> {
     }
 
     fn run(self: Arc<Self>, turn: &mut Turn) -> Option<Arc<dyn Job>> {
-        let mut work = None;
-        self.advance(|stage| match stage {
-            Stage::Queued(queued) => {
-                work = Some(queued);
-                Stage::Running
-            }
-            other => other,
-        });
-        match work?.run(turn) {
+        let Stage::Queued(work) = ({
+            let stage = &mut self.state.lock().0;
+            matches!(stage, Stage::Queued(_)).then(|| mem::replace(stage, Stage::Running))?
+        }) else {
+            return None;
+        };
+        match work.run(turn) {
             Ran::Gated(decided) => {
-                self.ran(Stage::Gated(decided));
+                self.ran(Stage::Decided(decided, None));
                 let (desk, resident) = turn.parts();
                 desk.rest_on(resident);
                 resident.ticket = resident.ticket.max(desk.submit(Answer::Call(self)));
             }
-            Ran::Now(decided) => self.ran(Stage::Answered(decided.map(|output| (output, 0)))),
+            Ran::Now(decided) => self.ran(Stage::Decided(decided, Some(0))),
             Ran::Watch(work) => {
                 self.ran(Stage::Queued(work));
                 return Some(self);
@@ -171,19 +169,22 @@ impl<W: Work> Job for Call<W> {
     }
 
     fn refuse(&self, error: Error) {
-        self.advance(|stage| match stage {
-            Stage::Queued(_) => Stage::Answered(Err(error.widen())),
-            other => other,
+        self.wake_if(|stage| {
+            let queued = matches!(stage, Stage::Queued(_));
+            queued.then(|| *stage = Stage::Decided(Err(error.widen()), Some(0))).is_some()
         });
     }
 }
 
 impl<W: Work> Gated for Call<W> {
     fn release(&self, result: Result<u64, Error>) {
-        self.advance(|stage| match (stage, result) {
-            (Stage::Gated(decided), Ok(index)) => Stage::Answered(decided.map(|it| (it, index))),
-            (Stage::Gated(_), Err(error)) => Stage::Answered(Err(error.widen())),
-            (other, _) => other,
+        self.wake_if(|stage| {
+            let Stage::Decided(decided, index) = stage else { return false };
+            *index = Some(result.unwrap_or_else(|error| {
+                *decided = Err(error.widen());
+                0
+            }));
+            true
         });
     }
 }
@@ -209,7 +210,7 @@ impl<W: Work> Pending<W> {
     /// Queues the work for its entity.
     #[inline]
     pub fn post(core: &Core, subject: Arc<dyn Subject>, probe: Option<Probe>, work: W) -> Self {
-        let partition = core.router.partition(subject.name().id);
+        let (partition, probe) = (core.router.partition(subject.name().id), probe.map(Box::new));
         let call =
             Arc::new(Call { subject, probe, state: Mutex::new((Stage::Queued(work), None)) });
         partition.post(Letter::Job(call.clone()));
@@ -222,8 +223,8 @@ impl<W: Work> Pending<W> {
             return answered;
         }
         let outcome = match self.withdraw() {
-            Stage::Answered(answered) => return answered,
-            Stage::Running | Stage::Gated(_) if W::WRITES => Outcome::Unknown,
+            Stage::Decided(decided, Some(index)) => return decided.map(|output| (output, index)),
+            Stage::Running | Stage::Decided(..) if W::WRITES => Outcome::Unknown,
             _ => Outcome::NotCommitted,
         };
         Err(Error::<NoRejection>::TimedOut { entity: Some(self.call.name().address()), outcome }
@@ -233,11 +234,11 @@ impl<W: Work> Pending<W> {
     #[inline]
     fn poll(&mut self, cx: &mut Context) -> Poll<Answered<W>> {
         let (stage, waker) = &mut *self.call.state.lock();
-        if matches!(stage, Stage::Answered(_))
-            && let Stage::Answered(answered) = mem::replace(stage, Stage::Over)
+        if matches!(stage, Stage::Decided(_, Some(_)))
+            && let Stage::Decided(decided, Some(index)) = mem::replace(stage, Stage::Over)
         {
             self.over = true;
-            return Poll::Ready(answered);
+            return Poll::Ready(decided.map(|output| (output, index)));
         }
         *waker = Some(cx.waker().clone());
         Poll::Pending
