@@ -18,6 +18,8 @@ mod error;
 mod extent;
 mod handle;
 mod history;
+#[cfg(feature = "http")]
+pub mod http;
 #[cfg(feature = "inspect")]
 pub mod inspect;
 mod kinds;
