@@ -50,6 +50,7 @@ pub use annalist_entities::{
 };
 
 pub use crate::across::atomic::Atomic;
+pub use crate::across::fan_out::{Branch, FanOut, Join, Joined, OnFailure};
 pub use crate::across::lock::{Lock, Locking};
 pub use crate::across::participants::{Participants, Returning, Unchanged};
 pub use crate::across::transaction::{Reads, Transaction};

@@ -2,9 +2,10 @@
 //! the sync, so that hot entities stay fast.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use annalist_entities::Metadata;
+use annalist_entities::{Entity, Fault, Metadata};
 use futures::future::BoxFuture;
 use smallvec::SmallVec;
 use tokio::time::Instant;
@@ -19,7 +20,8 @@ use crate::partition::probe::{Awaited, Resolved};
 use crate::request::Options;
 use crate::tables::{self, RECEIPTS};
 use crate::target::Subject;
-use crate::{Error, Runtime};
+use crate::telemetry::{End, Sample};
+use crate::{Error, Request, Runtime};
 
 /// Entities in canonical order, each once.
 pub(super) type Subjects = SmallVec<[Arc<dyn Subject>; 4]>;
@@ -27,7 +29,8 @@ pub(super) type Subjects = SmallVec<[Arc<dyn Subject>; 4]>;
 /// Commands for several entities, which are stored together or not at all. Await it.
 ///
 /// Handlers run in the order given, on the awaiting task. An entity may take part more than once,
-/// and its later commands see the earlier ones' events. An error names the participant that refused.
+/// and its later commands see the earlier ones' events. Expected versions are those from before
+/// all of them. An error names the participant that refused.
 ///
 /// # Cancel safety
 /// Dropping the future lets go of the entities. The commit has then been staged whole, and goes
@@ -69,12 +72,31 @@ impl<P: Participants> Atomic<P> {
         self
     }
 
-    async fn run(self) -> Result<P::Output, Error<AnyRejection>> {
+    /// Shortens its timeout to at most this.
+    pub(super) fn within(self, most: Duration) -> Self {
+        let own = self.options.timeout.unwrap_or(most);
+        self.timeout(own.min(most))
+    }
+
+    /// Sets `started` in the same step that runs the handlers.
+    pub(super) async fn run(
+        self,
+        started: Option<&AtomicBool>,
+    ) -> Result<P::Output, Error<AnyRejection>> {
         let Self { runtime, mut participants, options, metadata, locked } = self;
-        let mut steps = Steps::new(&runtime);
-        participants.gather(&mut steps);
-        let (index, replayed) = commit(&runtime, steps, &options, &metadata, locked).await?;
-        Ok(participants.finish(runtime.core().lineage.position(index), replayed))
+        let core = runtime.core();
+        let (sample, deadline) = (core.sample(), core.deadline(options.timeout));
+        let mut parts = Steps::gather(&runtime, &mut participants)?;
+        let key = options.key(&runtime)?;
+        let subjects = canonical(core, parts.iter().map(|(step, _)| step.subject()).collect())?;
+
+        let attempt = Attempt { core, subjects: &subjects, key, deadline, started };
+        let span = tracing::debug_span!("annalist.atomic");
+        let ended = attempt.commit(&mut parts, &metadata, locked).instrument(span).await;
+        report(core, &subjects, &ended, sample);
+        drop(parts);
+        let (index, replayed) = ended?;
+        Ok(participants.finish(core.lineage.position(index), replayed))
     }
 }
 
@@ -83,64 +105,93 @@ impl<P: Participants> IntoFuture for Atomic<P> {
     type IntoFuture = BoxFuture<'static, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
-        Box::pin(self.run().instrument(tracing::debug_span!("annalist.atomic")))
+        Box::pin(self.run(None))
     }
 }
 
-/// Returns the log's index after the commit, and whether a receipt answered.
-async fn commit(
-    runtime: &Runtime,
-    Steps { mut parts, mistake, .. }: Steps<'_>,
-    options: &Options,
-    metadata: &Metadata,
-    locked: Option<Arc<[Hold]>>,
-) -> Result<(u64, bool), Error<AnyRejection>> {
-    let (core, key) = (runtime.core(), options.key(runtime)?);
-    let deadline = core.deadline(options.timeout);
-    if let Some(mistake) = mistake {
-        return Err(Error::misuse(mistake).into());
+/// A lone command as an atomic one, with the same idempotency key, receipt and timeout.
+impl<E: Entity> From<Request<E>> for Atomic<Request<E>> {
+    fn from(mut request: Request<E>) -> Self {
+        let options = std::mem::take(&mut request.options);
+        Self { options, ..request.runtime.clone().atomic(request) }
     }
-    let subjects = canonical(core, parts.iter().map(|(step, _)| step.subject()).collect())?;
-    let Some(first) = subjects.first() else { return Ok((core.committer.mark().head, false)) };
-    let mut size = 0;
-    for (step, at) in &mut parts {
-        *at = subjects.partition_point(|subject| subject.name().id < step.name().id);
-        metadata.iter().for_each(|(name, value)| step.terms().metadata.insert(name, value));
-        size += step.prepare(core, key.is_some())?;
-    }
-    // Calls that wait for a lock may have all of its key's room, and its holder must get past them.
-    let _room = match locked {
-        None => Some(core.enter(first.name(), size, deadline).await?),
-        Some(_) => None,
-    };
-    let ids = || subjects.iter().map(|subject| subject.name().id);
-    let receipt = key.map(|key| Awaited::new(RECEIPTS, tables::receipt_row(ids(), key)));
+}
 
-    let (decided, staged) = loop {
-        if let Some(receipt) = &receipt {
-            receipt.look_up(core, deadline).await?;
-        }
-        core.group_room(first.name(), deadline).await?;
-        let own = match locked {
-            None => take_all(core, &subjects, core.config.hold, deadline).await?,
-            Some(_) => SmallVec::new(),
+/// The log's index after the commit, and whether a receipt answered.
+type Ended = Result<(u64, bool), Error<AnyRejection>>;
+
+/// Counts the end for every entity, and blames the one that refused.
+fn report(core: &Core, subjects: &Subjects, ended: &Ended, mut sample: Option<Sample>) {
+    let end = End::of(ended, |(_, replayed)| End::accepted(*replayed));
+    let refuser = ended.as_ref().err().and_then(Error::entity);
+    for name in subjects.iter().map(|subject| subject.name()) {
+        let timed = sample.take_if(|_| refuser.is_none_or(|refuser| *refuser == name.address()));
+        core.telemetry.ended(name, end, timed);
+    }
+}
+
+struct Attempt<'a> {
+    core: &'a Arc<Core>,
+    subjects: &'a Subjects,
+    key: Option<&'a str>,
+    deadline: Instant,
+    started: Option<&'a AtomicBool>,
+}
+
+impl Attempt<'_> {
+    async fn commit(
+        &self,
+        parts: &mut [Part<'_>],
+        metadata: &Metadata,
+        locked: Option<Arc<[Hold]>>,
+    ) -> Ended {
+        let Self { core, subjects, key, deadline, started } = *self;
+        let Some(first) = subjects.first() else {
+            core.check_open()?;
+            return Ok((core.committer.mark().head, false));
         };
-        let holds = match &locked {
-            None => own.iter().collect(),
-            Some(locked) => {
-                subjects.iter().map(|subject| find(locked, &**subject)).collect::<Result<_, _>>()?
+        let mut size = 0;
+        for (step, at) in &mut *parts {
+            *at = subjects.partition_point(|subject| subject.name().id < step.name().id);
+            metadata.iter().for_each(|(name, value)| step.terms().metadata.insert(name, value));
+            size += step.prepare(core, key.is_some())?;
+        }
+        // Calls that wait for a lock may have all of its key's room, and its holder must get past them.
+        let _room = match locked {
+            None => Some(core.enter(first.name(), size, deadline).await?),
+            Some(_) => None,
+        };
+        let ids = || subjects.iter().map(|subject| subject.name().id);
+        let receipt = key.map(|key| Awaited::new(RECEIPTS, tables::receipt_row(ids(), key)));
+
+        let (decided, staged) = loop {
+            if let Some(receipt) = &receipt {
+                receipt.look_up(core, deadline).await?;
+            }
+            core.group_room(first.name(), deadline).await?;
+            let own = match locked {
+                None => take_all(core, subjects, core.config.hold, deadline).await?,
+                Some(_) => SmallVec::new(),
+            };
+            let holds = match &locked {
+                None => own.iter().collect(),
+                Some(locked) => subjects
+                    .iter()
+                    .map(|subject| find(locked, &**subject))
+                    .collect::<Result<_, _>>()?,
+            };
+            match stage(core, holds, parts, receipt.as_ref(), deadline).await {
+                // No handler has run, so it can simply try again.
+                Err(Error::Fenced { .. }) if locked.is_none() && Instant::now() < deadline => {}
+                staged => break staged?,
             }
         };
-        match stage(core, holds, &mut parts, receipt.as_ref(), deadline).await {
-            // No handler has run, so it can simply try again.
-            Err(Error::Fenced { .. }) if locked.is_none() && Instant::now() < deadline => {}
-            staged => break staged?,
-        }
-    };
-    drop(locked);
-    let index = staged.until(deadline).await?;
-    let Verdict { rejected, replayed } = decided?;
-    rejected.map_or(Ok((index, replayed)), |step| Err(parts[step].0.refusal(replayed)))
+        drop(locked);
+        started.inspect(|started| started.store(true, Relaxed));
+        let index = staged.until(deadline).await?;
+        let Verdict { rejected, replayed } = decided?;
+        rejected.map_or(Ok((index, replayed)), |step| Err(parts[step].0.refusal(replayed)))
+    }
 }
 
 async fn stage(
@@ -172,13 +223,14 @@ async fn stage(
 
 /// Checks each entity, and puts them in the order in which everyone takes holds.
 pub(super) fn canonical(core: &Core, mut subjects: Subjects) -> Result<Subjects, Error> {
-    let limit = core.config.limits.participants;
-    if subjects.len() > limit {
-        return Err(Error::invalid(annalist_entities::Fault::TooManyParticipants(limit)));
-    }
     subjects.iter().try_for_each(|subject| subject.name().check(core).map(drop))?;
     subjects.sort_unstable_by_key(|subject| subject.name().id);
     subjects.dedup_by_key(|subject| subject.name().id);
+    // Each counts once, since a transaction names an entity to read it and again to change it.
+    let limit = core.config.limits.participants;
+    if subjects.len() > limit {
+        return Err(Error::invalid(Fault::TooManyParticipants(limit)));
+    }
     Ok(subjects)
 }
 

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::atomic::{Subjects, canonical, find, take_all};
 use crate::partition::hold::Hold;
 use crate::read::look_at;
-use crate::{Atomic, Error, Handle, Participants, Runtime, Versioned};
+use crate::{Atomic, Error, Handle, Outcome, Participants, Runtime, Versioned};
 
 impl<E: Entity> Handle<E> {
     /// Keeps every other call away from this entity, for a bounded time. Add more entities with
@@ -42,7 +42,8 @@ impl Locking {
         self
     }
 
-    /// How long each entity is held at most, instead of the runtime's default of 5 seconds.
+    /// How long each entity is held at most, instead of the runtime's default of 5 seconds. It
+    /// counts from when the first is taken, so a wait for the others uses some of it up.
     pub fn hold_for(mut self, span: Duration) -> Self {
         self.span = Some(span);
         self
@@ -60,6 +61,9 @@ impl Locking {
         if self.foreign {
             return Err(Error::misuse("an entity of the lock belongs to another runtime"));
         }
+        if span.is_zero() {
+            return Err(Error::misuse("hold_for must not be zero"));
+        }
         let subjects = canonical(core, self.subjects)?;
         let first = subjects[0].name();
         let _room = core.enter(first, 0, deadline).await?;
@@ -74,7 +78,8 @@ impl Locking {
                 });
             }
             if Instant::now() >= deadline {
-                return Err(Error::Fenced { entity: first.address() });
+                let entity = Some(first.address());
+                return Err(Error::TimedOut { entity, outcome: Outcome::NotCommitted });
             }
         }
     }

@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 
 use crate::decide::Part;
 use crate::order::{Order, Step};
-use crate::{Committed, Handle, Position, Request, Runtime};
+use crate::{Committed, Error, Handle, Position, Request, Runtime};
 
 /// The commands and version checks of one atomic command: a [`Request`], an [`Unchanged`], or a
 /// tuple, `Vec`, array or `Option` of participants. Its output has the same shape.
@@ -25,13 +25,15 @@ pub trait Participants: Send + 'static {
 
 pub struct Steps<'a> {
     runtime: &'a Runtime,
-    pub(crate) parts: SmallVec<[Part<'a>; 4]>,
-    pub(crate) mistake: Option<&'static str>,
+    parts: SmallVec<[Part<'a>; 4]>,
+    mistake: Option<&'static str>,
 }
 
 impl<'a> Steps<'a> {
-    pub(crate) fn new(runtime: &'a Runtime) -> Self {
-        Self { runtime, parts: SmallVec::new(), mistake: None }
+    pub(super) fn gather(runtime: &'a Runtime, participants: &'a mut impl Participants) -> Result<SmallVec<[Part<'a>; 4]>, Error> {
+        let mut steps = Self { runtime, parts: SmallVec::new(), mistake: None };
+        participants.gather(&mut steps);
+        steps.mistake.map_or(Ok(steps.parts), |mistake| Err(Error::misuse(mistake)))
     }
 
     fn push(&mut self, runtime: &Runtime, step: &'a mut dyn Step) {

@@ -51,6 +51,9 @@ impl Runtime {
     ///
     /// So `body` may run more than once, and may see entities as of different moments. Only what
     /// it reads through its [`Reads`] is validated, and nothing is if it returns an error.
+    ///
+    /// It has no idempotency key, since a second run may decide otherwise. After an unknown
+    /// outcome, `body` must be able to tell from what it reads whether its work is done.
     pub fn transaction<'a, F, Body, P>(&self, body: F) -> Transaction<'a, F>
     where
         F: FnMut(Reads) -> Body + Send + 'a,

@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use annalist_entities::{CodecError, Entity, Stored, catch};
+use annalist_storage::StreamId;
 use futures::future::BoxFuture;
 
 use crate::commit::{Draft, Lookup};
 use crate::core::Core;
-use crate::decide::decide;
+use crate::decide::{Verdict, decide};
 use crate::error::NoRejection;
 use crate::order::{Order, Step};
 use crate::partition::call::{Pending, Ran, Turn, Work};
@@ -16,11 +17,19 @@ use crate::partition::probe::Probe;
 use crate::record::{self, Deferred, Hash, Origin, Record};
 use crate::tables::{DUE, Due, MESSAGES, TIMERS};
 use crate::target::Target;
+use crate::telemetry::{End, Measure};
 use crate::{Error, Outcome, address, kinds};
+
+/// One timer in this many has its lateness recorded, which takes a lock.
+const LATENESS_SAMPLE: u64 = 16;
 
 /// Posts a parcel to the entity of the kind at this index that has this key.
 pub(crate) type Deliver = fn(&Arc<Core>, usize, &str, Parcel) -> Result<Delivery, Error>;
-pub(crate) type Delivery = BoxFuture<'static, Result<(), Error>>;
+
+pub(crate) struct Delivery {
+    pub target: StreamId,
+    pub handled: BoxFuture<'static, Result<(), Error>>,
+}
 
 pub(crate) struct Parcel {
     pub ticket: Ticket,
@@ -68,10 +77,12 @@ pub(crate) fn post<E: Entity>(
         Ticket::Timer(due) => Probe::new(TIMERS, due.timer, Some(row)),
         Ticket::Message(number, _) => Probe::new(MESSAGES, *number, Some(row)),
     };
+    let id = target.name.id;
     let pending =
         Pending::post(core, target.clone(), Some(probe), Handling { target, ticket, generation });
     let deadline = core.deadline(None);
-    Ok(Box::pin(async move { pending.until(deadline).await.map(drop) }))
+    let handled = Box::pin(async move { pending.until(deadline).await.map(drop) });
+    Ok(Delivery { target: id, handled })
 }
 
 struct Handling<E: Entity> {
@@ -128,12 +139,20 @@ impl<E: Entity> Handling<E> {
             checked => {
                 checked?;
                 let mut order = self.order(&deferred, resident.version)?;
-                let _span =
-                    tracing::debug_span!("annalist.deferred", kind = E::KIND, entity = ?name.id)
-                        .entered();
+                let span =
+                    || tracing::debug_span!("annalist.deferred", kind = E::KIND, entity = ?name.id);
+                let _span = desk.core.continue_trace(deferred.metadata, span).entered();
+                if let Ticket::Timer(due) = &self.ticket
+                    && due.arming % LATENESS_SAMPLE == 0
+                {
+                    desk.core.telemetry.measure(Measure::TimerLateness, desk.now - due.time);
+                }
                 // First, so that a timer which its own handler sets again survives.
                 self.ticket.consume(desk.draft());
-                decide(desk, &mut [(&mut order, 0)], &mut [resident], None)?.rejected.is_none()
+                let decided = decide(desk, &mut [(&mut order, 0)], &mut [resident], None);
+                let end = |it: &Verdict| it.rejected.map_or(End::Committed, |_| End::Rejected);
+                desk.core.telemetry.ended(name, End::of(&decided, end), None);
+                decided?.rejected.is_none()
             }
         };
         follow_up(&mut desk.scratch.draft, &deferred, accepted, desk.now);

@@ -7,3 +7,4 @@
 pub(crate) mod deliver;
 pub(crate) mod parked;
 pub(crate) mod scheduler;
+mod window;

@@ -7,14 +7,14 @@ use std::time::Duration;
 use ahash::{AHashMap, AHashSet};
 use annalist_storage::{Limit, Store, StoreError, StreamId};
 use bytes::Bytes;
-use futures::future::{BoxFuture, OptionFuture};
-use futures::stream::FuturesUnordered;
-use futures::{FutureExt, StreamExt};
+use futures::FutureExt;
+use futures::future::OptionFuture;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::deliver::{Parcel, Place, Ticket, is_armed};
+use super::window::{Landed, WINDOW, Window};
 use crate::commit::gate::News;
 use crate::commit::{Answer, Draft, Lookup, Mark};
 use crate::core::{Core, Life};
@@ -23,10 +23,10 @@ use crate::tables::{self, DUE, Due, MESSAGES, PARKED, TIMERS};
 use crate::{Error, address};
 
 const PAGE: Limit = Limit { count: 1024, bytes: 1 << 20 };
-/// No page is read while this much is in flight: one for each parcel, and one for each 4 KiB.
-const WINDOW: usize = 3072;
 /// How soon what failed for a passing reason is tried again.
 const RETRY: Duration = Duration::from_secs(1);
+/// A full window in which nothing lands for this long may be waiting for a few stalled targets.
+const STALL: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 pub(crate) struct Scheduler {
@@ -82,16 +82,13 @@ struct Sweep<'a> {
     parked_messages: AHashSet<Hash>,
     /// By sender and target: whether an earlier message has not been handled.
     lanes: AHashMap<(Hash, StreamId), Arc<AtomicBool>>,
-    in_flight: FuturesUnordered<BoxFuture<'static, Landed>>,
-    weight: usize,
+    /// How many lanes there may be before the idle ones are forgotten.
+    most_lanes: usize,
+    window: Window,
+    handled: usize,
+    /// Something has been left behind, for the next sweep.
+    left_behind: bool,
     retry_at: Option<Instant>,
-}
-
-struct Landed {
-    /// Its key in the table of parked work.
-    row: Bytes,
-    weight: usize,
-    result: Result<(), Error>,
 }
 
 impl<'a> Sweep<'a> {
@@ -110,8 +107,10 @@ impl<'a> Sweep<'a> {
             more_messages: true,
             parked_messages,
             lanes: AHashMap::new(),
-            in_flight: FuturesUnordered::new(),
-            weight: 0,
+            most_lanes: WINDOW,
+            window: Window::default(),
+            handled: 0,
+            left_behind: false,
             retry_at: None,
         };
         while sweep.take_news() {
@@ -128,19 +127,29 @@ impl<'a> Sweep<'a> {
             self.next_due = Some(self.next_due.map_or(due, |next| next.min(due)));
             self.timers_from = std::mem::take(&mut self.timers_from).min(due.to_be_bytes().into());
         }
+        // Starting over any sooner might never get past what keeps failing.
+        if self.left_behind && (self.handled >= WINDOW || self.has_caught_up()) {
+            self.retry_at.get_or_insert(Instant::now() + RETRY);
+        }
         !restart && self.retry_at.is_none_or(|at| Instant::now() < at)
     }
 
+    fn has_caught_up(&self) -> bool {
+        !self.more_messages && self.next_due.is_none_or(|due| due > self.core.env.clock.now())
+    }
+
     async fn step(&mut self) -> Result<(), Error> {
-        let (core, room) = (self.core, self.weight < WINDOW);
+        let (core, room) = (self.core, self.window.has_room());
         let due = self.next_due.filter(|_| room);
         if room && self.more_messages {
             self.post_messages().await?;
         } else if due.is_none_or(|due| due > core.env.clock.now()) {
             tokio::select! {
                 biased;
-                Some(landed) = self.in_flight.next() => self.land(landed),
-                () = core.scheduler.changed.notified() => {}
+                Some(landed) = self.window.next() => self.land(landed),
+                // News would only start the wait for a stall again.
+                () = sleep(STALL), if !room => self.window.set_stalled_aside(),
+                () = core.scheduler.changed.notified(), if room => {}
                 Some(()) = OptionFuture::from(due.map(|due| core.env.clock.sleep_until(due))) => {}
                 Some(()) = OptionFuture::from(self.retry_at.map(sleep_until)) => {}
             }
@@ -148,7 +157,7 @@ impl<'a> Sweep<'a> {
         if due.is_some_and(|due| due <= core.env.clock.now()) {
             self.post_timers().await?;
         }
-        while let Some(Some(landed)) = self.in_flight.next().now_or_never() {
+        while let Some(Some(landed)) = self.window.next().now_or_never() {
             self.land(landed);
         }
         Ok(())
@@ -181,8 +190,9 @@ impl<'a> Sweep<'a> {
         let from = self.messages_from.clone();
         let (rows, since) = self.read(move |store| store.scan(MESSAGES, &[], &from, PAGE)).await?;
         self.more_messages = !rows.is_empty();
-        if self.lanes.len() > 4 * WINDOW {
+        if self.lanes.len() > self.most_lanes {
             self.lanes.retain(|_, blocked| Arc::strong_count(blocked) > 1 || blocked.load(SeqCst));
+            self.most_lanes = 2 * self.lanes.len() + WINDOW;
         }
         for (key, row) in rows {
             self.messages_from = tables::successor(&key);
@@ -215,26 +225,23 @@ impl<'a> Sweep<'a> {
     }
 
     fn post(&mut self, key: Bytes, target: &str, ticket: Ticket, row: &Bytes, since: Mark) {
+        if self.window.is_stalled(target) {
+            return;
+        }
         let parcel = Parcel { ticket, row: Lookup { value: Some(row.clone()), since } };
         let kind = self.core.kinds.of_label(target);
         match kind.and_then(|(index, kind, key)| (kind.deliver)(self.core, index, key, parcel)) {
-            Ok(delivery) => {
-                let weight = 1 + row.len() / 4096;
-                self.weight += weight;
-                self.in_flight
-                    .push(delivery.map(move |result| Landed { row: key, weight, result }).boxed());
-            }
+            Ok(delivery) => self.window.push(key, row.len(), delivery),
             Err(error) => self.park(&key, &error.to_string()),
         }
     }
 
-    fn land(&mut self, Landed { row, weight, result }: Landed) {
-        self.weight -= weight;
+    fn land(&mut self, Landed { row, stalled, result }: Landed) {
+        self.left_behind |= stalled;
         match result {
-            Ok(()) | Err(Error::Closed) => {}
-            Err(error) if error.is_transient() => {
-                self.retry_at.get_or_insert(Instant::now() + RETRY);
-            }
+            Ok(()) => self.handled += 1,
+            Err(Error::Closed) => {}
+            Err(error) if error.is_transient() => self.left_behind = true,
             Err(error) => self.park(&row, &error.to_string()),
         }
     }
