@@ -1,3 +1,7 @@
 //! What the examples share.
 
 pub mod account;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/mechanisms.md")]
+struct Mechanisms;
