@@ -39,8 +39,8 @@ pub enum Fault {
         /// Why not.
         cause: CodecError,
     },
-    /// An atomic command or a lock has more participants than this limit.
-    #[error("there are more participants than the limit of {0}")]
+    /// An atomic command or a lock has more entities than this limit.
+    #[error("more entities take part than the limit of {0}")]
     TooManyParticipants(usize),
     /// A timer's time is past the year 9999.
     #[error("the timer {0:?} is set past the year 9999")]

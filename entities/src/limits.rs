@@ -14,7 +14,7 @@ pub struct Limits {
     pub metadata: usize,
     /// Bytes that one command stores. 16 MiB; at most 1 GiB.
     pub commit: usize,
-    /// Participants in one atomic command or lock. 1,000.
+    /// Entities in one atomic command or lock. 1,000.
     pub participants: usize,
 }
 

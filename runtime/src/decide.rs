@@ -2,7 +2,7 @@
 //! the handlers. Commands, atomic commands, timers and messages all come through here.
 
 use annalist_entities::{CodecError, Fault, catch};
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use crate::commit::{Current, Draft};
 use crate::order::{Setting, Step, check_size};
@@ -52,10 +52,9 @@ fn try_decide(
     {
         return Ok(verdict);
     }
-    for (step, at) in &*parts {
-        residents[*at].check(step.name())?;
-        step.admit(residents[*at].version)?;
-    }
+    // An erasure first: it hides the receipt, and a conflict would invite sending the command again.
+    parts.iter().try_for_each(|(step, at)| residents[*at].check(step.name()))?;
+    parts.iter().try_for_each(|(step, at)| step.admit(residents[*at].version))?;
 
     let setting = Setting { core: desk.core, now: desk.now, configs: desk.configs };
     let mut run = Run { setting, scratch: desk.scratch, step: 0 };
@@ -93,15 +92,13 @@ impl Run<'_> {
             self.scratch.effects.resize_with(parts.len(), Default::default);
         }
         let start = self.scratch.draft.savepoint();
-        // For each resident: its step that is not applied yet, and whether any has been.
-        let mut progress: SmallVec<[(Option<usize>, bool); 4]> =
-            smallvec![(None, false); residents.len()];
+        // For each resident: its step that is not applied yet, and the version that it came with.
+        let mut progress: SmallVec<[(Option<usize>, u64); 4]> =
+            residents.iter().map(|resident| (None, resident.version)).collect();
         for step in 0..parts.len() {
             let at = parts[step].1;
             if let Some(earlier) = progress[at].0.replace(step) {
-                let version = residents[at].version;
                 self.apply(parts, earlier, residents[at])?;
-                progress[at].1 |= residents[at].version != version;
             }
             self.step = step;
             if !parts[step].0.handle(
@@ -110,8 +107,11 @@ impl Run<'_> {
                 &mut self.scratch.effects[step],
             )? {
                 self.scratch.draft.roll_back(start);
-                let changed =
-                    residents.iter_mut().zip(&progress).filter(|(_, progress)| progress.1);
+                parts[step].0.refused_at(progress[at].1);
+                let changed = residents
+                    .iter_mut()
+                    .zip(&progress)
+                    .filter(|(it, (_, came))| it.version != *came);
                 changed.for_each(|(resident, _)| resident.spoil());
                 return Ok(Some(step));
             }

@@ -87,6 +87,9 @@ pub trait Step: Send {
     /// Whether it was rejected for a reason that may not last.
     fn is_temporary(&self) -> Result<bool, Fault>;
 
+    /// Sets the version that its rejection reports, since earlier steps of the commit are undone.
+    fn refused_at(&mut self, version: u64);
+
     /// Its rejection, as an error.
     fn refusal(&mut self, replayed: bool) -> Error<AnyRejection>;
 }
@@ -266,6 +269,10 @@ impl<E: Entity> Step for Order<E> {
     fn refusal(&mut self, replayed: bool) -> Error<AnyRejection> {
         let rejected = self.finish(replayed).err().expect("the command was rejected");
         rejected.map_rejection(AnyRejection::new)
+    }
+
+    fn refused_at(&mut self, version: u64) {
+        self.version = version;
     }
 
     fn is_temporary(&self) -> Result<bool, Fault> {

@@ -1,9 +1,10 @@
 //! The open group, and what is known about the groups before it.
 
 use std::mem;
+use std::time::{Duration, Instant};
 
 use annalist_storage::{Batch, CommitError, StoreError};
-use parking_lot::{Condvar, Mutex};
+use parking_lot::{Condvar, Mutex, MutexGuard};
 use tokio::sync::{Notify, oneshot};
 
 use super::gate::{Answer, News, Release, Waiter};
@@ -14,6 +15,8 @@ use crate::{Error, Outcome, watch};
 
 /// About what a waiting answer keeps alive.
 const WAITER_SIZE: usize = 256;
+/// How long the writer may look for the next group before it sleeps.
+const AWAKE: Duration = Duration::from_micros(80);
 
 /// Whether the runtime can store commands.
 #[derive(Clone, Debug)]
@@ -260,11 +263,21 @@ impl Committer {
     }
 
     /// Blocks until there is a group to write. False once closed.
-    pub(super) fn take_blocking(&self, group: &mut Group) -> bool {
+    ///
+    /// A lone caller comes back sooner than a sleeping thread can be woken. So while groups follow
+    /// each other that closely, `eager` is set, and the writer stays awake for a moment.
+    pub(super) fn take_blocking(&self, group: &mut Group, eager: &mut bool) -> bool {
         let mut state = self.state.lock();
+        let mut idle_since = None;
         loop {
-            match self.take(&mut state, group) {
-                Some(taken) => return taken,
+            let taken = self.take(&mut state, group);
+            let soon = idle_since.get_or_insert_with(Instant::now).elapsed() < AWAKE;
+            match taken {
+                Some(taken) => {
+                    *eager = soon;
+                    return taken;
+                }
+                None if *eager && soon => MutexGuard::unlocked(&mut state, std::thread::yield_now),
                 None => self.work.0.wait(&mut state),
             }
         }

@@ -31,7 +31,8 @@ pub(crate) fn start(core: &Arc<Core>) -> Result<(), StoreError> {
         return Ok(());
     }
     let thread = std::thread::Builder::new().name("annalist-writer".into()).spawn(move || {
-        while core.committer.take_blocking(&mut group) {
+        let mut eager = false;
+        while core.committer.take_blocking(&mut group, &mut eager) {
             let result = write(&core, &mut group);
             pass(&gate, core.committer.finish(&mut group, result));
         }

@@ -7,7 +7,6 @@ use std::sync::Arc;
 
 use ractor::{Actor, ActorCell, ActorId, ActorProcessingErr, ActorRef, SupervisionEvent};
 
-use super::Letter;
 use crate::core::Core;
 
 type Done<T = ()> = Result<T, ActorProcessingErr>;
@@ -20,19 +19,18 @@ struct PartitionActor {
 #[cfg_attr(feature = "async-trait", ractor::async_trait)]
 impl Actor for PartitionActor {
     type Msg = ();
-    /// A buffer to swap with the inbox.
-    type State = Vec<Letter>;
+    type State = ();
     type Arguments = ();
 
-    async fn pre_start(&self, _: ActorRef<()>, (): ()) -> Done<Self::State> {
-        Ok(Vec::new())
+    async fn pre_start(&self, _: ActorRef<()>, (): ()) -> Done {
+        Ok(())
     }
 
-    async fn handle(&self, _: ActorRef<()>, (): (), letters: &mut Self::State) -> Done {
+    async fn handle(&self, _: ActorRef<()>, (): (), (): &mut ()) -> Done {
         let partition = &self.core.router.partitions[self.index];
         loop {
             self.core.committer.room().await;
-            let more = partition.pass(&self.core, letters);
+            let more = partition.pass(&self.core);
             // Staying awake meanwhile lets callers fill the inbox, instead of each waking us.
             tokio::task::yield_now().await;
             self.core.env.dawdle().await;

@@ -1,18 +1,19 @@
-//! A partition's slots: takes their keys in rotation, and keeps them within the memory budget.
+//! Serves a partition's calls: takes its keys in rotation, and does what their slots ask for.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use annalist_entities::catch;
 use annalist_storage::StreamId;
-use indexmap::IndexMap;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::Letter;
+use super::cache::Cache;
 use super::call::{Job, Turn};
 use super::desk::Desk;
+use super::expiry::Contested;
 use super::hold::Loan;
 use super::load::{Attempt, Load, Loaded, Settling};
 use super::pool::Pool;
@@ -21,6 +22,7 @@ use super::slot::{Next, Phase, Slot, Spares};
 use crate::Error;
 use crate::commit::{Answer, Standing};
 use crate::core::Core;
+use crate::resident::{Body, Resident};
 use crate::tables::SNAPSHOTS;
 use crate::telemetry::Count;
 
@@ -33,21 +35,15 @@ const SLOW: u64 = 50_000;
 
 #[derive(Default)]
 pub(super) struct Host {
-    slots: IndexMap<StreamId, Slot, ahash::RandomState>,
+    cache: Cache,
+    /// Taken from the inbox. They are kept here so that an actor which dies drops none.
+    pub letters: VecDeque<Letter>,
     /// Keys that may have something to do.
     rotation: VecDeque<StreamId>,
     spares: Spares,
     generation: u64,
     attempts: u64,
-    /// Held keys that calls wait for, and when the alarm for them rings.
-    contested: BTreeSet<StreamId>,
-    alarm: Option<Instant>,
-    /// The weight that the runtime's total does not know of yet.
-    weight_change: isize,
-    /// How many slots that total knows of.
-    counted: usize,
-    /// Where eviction goes on.
-    hand: usize,
+    contested: Contested,
     /// Reads to start when this pass ends.
     loads: Vec<Load>,
     questions: Vec<Question>,
@@ -55,14 +51,16 @@ pub(super) struct Host {
 
 impl Host {
     /// Takes the letters and serves some calls. True if there is more to do.
-    pub fn pass(&mut self, core: &Arc<Core>, letters: &mut Vec<Letter>) -> bool {
+    pub fn pass(&mut self, core: &Arc<Core>) -> bool {
         let standing = core.committer.standing();
         if standing.mark.generation != self.generation {
             self.generation = standing.mark.generation;
             self.forget();
         }
         let began = Desk::with(core, self.generation, |desk| {
-            letters.drain(..).for_each(|letter| self.receive(desk, letter));
+            while let Some(letter) = self.letters.pop_front() {
+                self.receive(desk, letter);
+            }
             if !standing.health.is_healthy() {
                 return false;
             }
@@ -75,11 +73,11 @@ impl Host {
             true
         });
         if let Some(error) = standing.health.refusal() {
-            self.slots.values_mut().for_each(|slot| slot.refuse(&error));
+            self.cache.slots.values_mut().for_each(|slot| slot.refuse(&error));
             self.forget();
         }
         self.start_reads(core);
-        self.evict(core, standing.mark.durable);
+        self.cache.evict(core, standing.mark.durable);
         began && !self.rotation.is_empty()
     }
 
@@ -90,7 +88,7 @@ impl Host {
                     self.questions.push(Question(job.clone()));
                 }
                 let id = job.name().id;
-                let slot = self.slots.entry(id).or_insert_with(Slot::new);
+                let slot = self.cache.slots.entry(id).or_insert_with(Slot::new);
                 slot.push(job, &mut self.spares);
                 schedule(&mut self.rotation, id, slot);
             }
@@ -100,22 +98,19 @@ impl Host {
                 self.poke(loan.id);
             }
             Letter::Poke(id) => self.poke(id),
-            Letter::Alarm => {
-                self.alarm = None;
-                std::mem::take(&mut self.contested).into_iter().for_each(|id| self.poke(id));
-            }
+            Letter::Alarm => self.contested.ring().into_iter().for_each(|id| self.poke(id)),
         }
     }
 
     fn poke(&mut self, id: StreamId) {
-        if let Some(slot) = self.slots.get_mut(&id) {
+        if let Some(slot) = self.cache.slots.get_mut(&id) {
             schedule(&mut self.rotation, id, slot);
         }
     }
 
     fn loaded(&mut self, desk: &mut Desk, Loaded { id, attempt, result }: Loaded) {
         let wanted = |slot: &&mut Slot| matches!(slot.phase, Phase::Loading(it) if it == attempt);
-        let Some(slot) = self.slots.get_mut(&id).filter(wanted) else { return };
+        let Some(slot) = self.cache.slots.get_mut(&id).filter(wanted) else { return };
         slot.phase = match result {
             Ok((resident, snapshot)) => {
                 desk.core.telemetry.count(Count::Loads, 1);
@@ -137,7 +132,7 @@ impl Host {
 
     /// Gives one key its turn, and returns how many calls it served.
     fn turn(&mut self, desk: &mut Desk, id: StreamId, standing: &Standing) -> usize {
-        let Some((index, _, slot)) = self.slots.get_full_mut(&id) else { return 0 };
+        let Some((index, _, slot)) = self.cache.slots.get_full_mut(&id) else { return 0 };
         let (began, mut served) = (desk.now, 0);
         (slot.scheduled, slot.used) = (false, true);
         loop {
@@ -169,7 +164,7 @@ impl Host {
                 }
                 Next::AwaitHold(loan) => {
                     if !(Instant::now() >= loan.expires && reclaim(slot, &loan)) {
-                        await_hold(desk.core, &mut self.contested, &mut self.alarm, &loan);
+                        self.contested.watch(desk.core, &loan);
                         break;
                     }
                     desk.core.telemetry.count(Count::ExpiredHolds, 1);
@@ -180,28 +175,9 @@ impl Host {
         if served == 0 {
             slot.drop_withdrawn_watchers();
         }
-        self.rest(index, standing.mark.durable);
-        served
-    }
-
-    /// After anything has happened in a slot.
-    #[inline]
-    fn rest(&mut self, index: usize, durable: u64) {
-        let slot = &mut self.slots[index];
         slot.tidy(&mut self.spares);
-        if let Phase::Ready(resident) = &slot.phase {
-            let before = std::mem::replace(&mut slot.weight, resident.weight());
-            self.weight_change += slot.weight as isize - before as isize;
-        }
-        if !slot.is_worth_keeping() && slot.is_evictable(durable) {
-            self.remove(index);
-        }
-    }
-
-    fn remove(&mut self, index: usize) {
-        if let Some((_, slot)) = self.slots.swap_remove_index(index) {
-            self.weight_change -= slot.weight as isize;
-        }
+        self.cache.weigh(index, standing.mark.durable);
+        served
     }
 
     fn start_reads(&mut self, core: &Arc<Core>) {
@@ -213,32 +189,9 @@ impl Host {
         }
     }
 
-    /// The clock algorithm: a slot that has been used since the hand last passed gets another round.
-    fn evict(&mut self, core: &Core, durable: u64) {
-        let change = std::mem::take(&mut self.weight_change);
-        let total = core.resident_bytes.fetch_add(change, Relaxed) + change;
-        let excess = total - core.config.entity_memory() as isize;
-        // Bounded, since every slot may be busy. The last one stays, however large it is.
-        let mut fruitless = 0;
-        while excess + self.weight_change > 0 && self.slots.len() > 1 && fruitless < 4096 {
-            self.hand = (self.hand + 1) % self.slots.len();
-            let slot = &mut self.slots[self.hand];
-            if !slot.is_evictable(durable) || std::mem::take(&mut slot.used) {
-                fruitless += 1 + 4096 / (2 * self.slots.len() + 1);
-            } else {
-                self.remove(self.hand);
-                core.telemetry.count(Count::Evictions, 1);
-                fruitless = 0;
-            }
-        }
-        core.resident_bytes.fetch_add(std::mem::take(&mut self.weight_change), Relaxed);
-        let counted = std::mem::replace(&mut self.counted, self.slots.len());
-        core.telemetry.resident_entities.fetch_add(self.slots.len().wrapping_sub(counted), Relaxed);
-    }
-
     /// Lends an entity at once, if it is ready and nobody waits for it.
     pub fn lend(&mut self, core: &Core, id: StreamId, span: Duration) -> Option<Arc<Loan>> {
-        let slot = self.slots.get_mut(&id).filter(|slot| !slot.has_calls())?;
+        let slot = self.cache.slots.get_mut(&id).filter(|slot| !slot.has_calls())?;
         let ready = matches!(&slot.phase, Phase::Ready(resident) if !resident.is_spoiled());
         slot.used = true;
         (ready && core.committer.mark().generation == self.generation)
@@ -248,7 +201,7 @@ impl Host {
     /// Takes an entity back, and lends it straight on if another hold is next, which keeps
     /// contended atomic commands fast. True if the actor has anything to do about it.
     pub fn take_back(&mut self, core: &Arc<Core>, loan: &Arc<Loan>) -> bool {
-        let Some((index, _, slot)) = self.slots.get_full_mut(&loan.id) else { return false };
+        let Some((index, _, slot)) = self.cache.slots.get_full_mut(&loan.id) else { return false };
         if !reclaim(slot, loan) {
             return false;
         }
@@ -264,64 +217,65 @@ impl Host {
                     break true;
                 }
                 Next::AwaitHold(loan) => {
-                    await_hold(core, &mut self.contested, &mut self.alarm, &loan);
+                    self.contested.watch(core, &loan);
                     break false;
                 }
                 Next::Load(..) => break true,
                 Next::Nothing => break false,
             }
         };
-        self.rest(index, 0);
+        slot.tidy(&mut self.spares);
+        self.cache.weigh(index, 0);
         // Only the actor evicts.
-        needs_actor || self.weight_change > 1 << 16
+        needs_actor || self.cache.has_grown()
     }
 
     fn reclaim(&mut self, loan: &Arc<Loan>) {
-        if let Some(slot) = self.slots.get_mut(&loan.id) {
+        if let Some(slot) = self.cache.slots.get_mut(&loan.id) {
             reclaim(slot, loan);
         }
     }
 
-    /// After an actor has died: any state may be half changed.
+    /// After an actor has died: any state may be half changed, and a load's result may be lost.
     pub fn distrust(&mut self, core: &Core) {
         let staged = core.committer.last_ticket();
-        for slot in self.slots.values_mut() {
-            match &mut slot.phase {
-                Phase::Ready(resident) => {
-                    resident.spoil();
-                    resident.ticket = staged;
-                }
-                Phase::Absent | Phase::Loading(_) | Phase::Held(_) => {}
-            }
+        for slot in
+            self.cache.slots.values_mut().filter(|slot| !matches!(slot.phase, Phase::Held(_)))
+        {
+            let spoiled = Resident {
+                body: Body::Spoiled,
+                version: 0,
+                ticket: staged,
+                meter: Default::default(),
+            };
+            // It may be this very drop that killed the actor.
+            drop(catch(|| slot.phase = Phase::Ready(spoiled)));
         }
+        self.contested.ring();
         self.schedule_all();
     }
 
     /// After a generation has ended: any state may rest on what was lost. The calls stay.
     fn forget(&mut self) {
-        let weight: usize =
-            self.slots.values_mut().map(|slot| std::mem::take(&mut slot.weight)).sum();
-        self.weight_change -= weight as isize;
-        self.slots.retain(|_, slot| {
-            slot.phase = Phase::Absent;
-            slot.has_calls()
-        });
+        self.cache.forget();
         self.loads.clear();
         self.schedule_all();
     }
 
     fn schedule_all(&mut self) {
-        self.rotation = self.slots.keys().copied().collect();
-        self.slots.values_mut().for_each(|slot| slot.scheduled = true);
+        self.rotation = self.cache.slots.keys().copied().collect();
+        self.cache.slots.values_mut().for_each(|slot| slot.scheduled = true);
     }
 
     pub fn is_quiet(&self) -> bool {
-        self.rotation.is_empty() && self.slots.values().all(|slot| slot.queued().next().is_none())
+        self.rotation.is_empty()
+            && self.letters.is_empty()
+            && self.cache.slots.values().all(|slot| slot.queued().next().is_none())
     }
 
     pub fn close(&mut self) {
-        self.slots.values_mut().for_each(|slot| slot.refuse(&Error::Closed));
-        *self = Self::default();
+        self.cache.slots.values_mut().for_each(|slot| slot.refuse(&Error::Closed));
+        std::mem::take(self).letters.into_iter().for_each(Letter::refuse);
     }
 }
 
@@ -375,26 +329,4 @@ fn reclaim(slot: &mut Slot, loan: &Arc<Loan>) -> bool {
     let current = matches!(&slot.phase, Phase::Held(held) if Arc::ptr_eq(held, loan));
     let resident = current.then(|| loan.cell.try_lock()?.take()).flatten();
     resident.map(|resident| slot.phase = Phase::Ready(resident)).is_some()
-}
-
-/// Makes sure that the actor looks at this key again by the time that its hold expires.
-fn await_hold(
-    core: &Arc<Core>,
-    contested: &mut BTreeSet<StreamId>,
-    alarm: &mut Option<Instant>,
-    loan: &Loan,
-) {
-    contested.insert(loan.id);
-    if alarm.is_none_or(|alarm| loan.expires < alarm) {
-        *alarm = Some(loan.expires);
-        let (runtime, id) = (Arc::downgrade(core), loan.id);
-        // An expired holder may be in the middle of its step, which is left to finish.
-        let rings = loan.expires.max(Instant::now() + Duration::from_millis(1));
-        core.tokio.spawn(async move {
-            tokio::time::sleep_until(rings).await;
-            if let Some(core) = runtime.upgrade() {
-                core.router.partition(id).post(Letter::Alarm);
-            }
-        });
-    }
 }

@@ -4,8 +4,10 @@
 //! inbox and the [`Host`] outlive the actor, so a restart loses no call.
 
 pub(crate) mod actor;
+mod cache;
 pub(crate) mod call;
 pub(crate) mod desk;
+mod expiry;
 pub(crate) mod hold;
 mod host;
 pub(crate) mod load;
@@ -13,6 +15,7 @@ pub(crate) mod pool;
 pub(crate) mod probe;
 mod slot;
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use annalist_storage::StreamId;
@@ -48,7 +51,7 @@ pub(crate) struct Partition {
 
 #[derive(Default)]
 struct Inbox {
-    letters: Vec<Letter>,
+    letters: VecDeque<Letter>,
     /// The actor will look at the inbox again without another message.
     awake: bool,
     closed: bool,
@@ -72,7 +75,7 @@ impl Partition {
             letters.retain(|letter| !matches!(letter, Letter::Job(job) if job.is_withdrawn()));
             letters.reserve(letters.len());
         }
-        letters.push(letter);
+        letters.push_back(letter);
         if !std::mem::replace(&mut inbox.awake, true) {
             drop(inbox);
             self.wake();
@@ -113,7 +116,7 @@ impl Partition {
     }
 
     /// Takes the letters and serves some calls. True if there is more to do.
-    fn pass(&self, core: &Arc<Core>, letters: &mut Vec<Letter>) -> bool {
+    fn pass(&self, core: &Arc<Core>) -> bool {
         let mut host = self.host.lock();
         {
             let mut inbox = self.inbox.lock();
@@ -121,9 +124,11 @@ impl Partition {
                 return false;
             }
             inbox.awake = true;
-            std::mem::swap(&mut inbox.letters, letters);
+            if host.letters.is_empty() {
+                std::mem::swap(&mut inbox.letters, &mut host.letters);
+            }
         }
-        host.pass(core, letters)
+        host.pass(core)
     }
 
     /// True if the actor may stop looking, because the next letter will wake it.
