@@ -1,4 +1,20 @@
-//! Annalist.
+//! Annalist keeps a service's invariants under concurrency. You write a plain command handler. It
+//! runs each key's commands one at a time, syncs their events before it answers, and publishes them
+//! afterwards.
+//!
+//! Implement [`Entity`], open a [`Runtime`], and get a [`Handle`] from [`Runtime::entity`].
+//!
+//! | To | Use |
+//! |---|---|
+//! | Send a command, or read | [`Handle::send`], [`Handle::read`], [`Handle::wait_until`] |
+//! | Retry safely, or expect a version | [`Request`], [`Error::outcome`] |
+//! | Change several entities | [`Runtime::atomic`], [`Runtime::transaction`], [`Handle::lock`] |
+//! | Act later, or on another entity | [`Context::set_timer`], [`Context::send`] |
+//! | React to events | [`Runtime::events`], [`Consumer`], [`Projection`] |
+//! | Look back | [`Handle::history`], [`Handle::state_at`], [`Runtime::keys`] |
+//! | Keep data for years | [`Entity::SCHEMA`], [`Handle::erase`], [`Runtime::backup`] |
+//! | See inside | [`Runtime::stats`], [`Runtime::health`] |
+//! | Test | [`testing::Scenario`], [`Builder::open_in_memory`], [`TestClock`] |
 
 mod across;
 mod address;
