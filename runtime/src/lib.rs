@@ -79,7 +79,7 @@ pub use crate::error::{AnyRejection, Error, NoRejection, Outcome};
 pub use crate::handle::Handle;
 pub use crate::position::Position;
 pub use crate::publish::BoxError;
-pub use crate::publish::consumer::{Consumer, ConsumerHandle, ParkedKey};
+pub use crate::publish::consumer::{Consumer, ConsumerHandle, ParkedKey, TargetDown};
 pub use crate::publish::readers::{ReaderState, ReaderStatus};
 pub use crate::publish::recorded::{Erasure, Recorded};
 pub use crate::publish::stream::Feed;

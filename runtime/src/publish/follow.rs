@@ -2,6 +2,7 @@
 //! head is past where we are, and read from there. There is no seam to lose an event in.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use annalist_storage::{Limit, Page, Run, Store, StoreError, StreamId};
 use bytes::Bytes;
@@ -11,6 +12,9 @@ use crate::Error;
 use crate::core::{Core, Life};
 use crate::record::{Erasure, Record};
 use crate::tables::{ERASURES, PAGE};
+
+/// How long a consumer or a view waits after the store has failed it.
+pub(crate) const READ_AGAIN: Duration = Duration::from_millis(250);
 
 /// One entry of the log, not yet decoded.
 #[derive(Clone)]

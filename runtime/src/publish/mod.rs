@@ -6,6 +6,7 @@ pub(crate) mod consumer;
 pub(crate) mod follow;
 pub(crate) mod readers;
 pub(crate) mod recorded;
+mod routes;
 pub(crate) mod stream;
 pub(crate) mod view;
 

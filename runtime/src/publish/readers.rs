@@ -3,22 +3,22 @@
 use std::collections::BTreeMap;
 
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use serde::Serialize;
 
 use crate::commit::Draft;
 use crate::core::Core;
 use crate::record::Hash;
-use crate::{Error, Outcome, Position, Runtime};
+use crate::{Error, Outcome, Position, Runtime, watch};
 
 /// What a consumer or a view is doing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub enum ReaderState {
     /// It handles events as they come.
     Running,
     /// A new version of a view catches up, while the old one serves.
     Rebuilding,
-    /// A consumer fails for many keys, so it takes its target to be down, and tries one at a time.
+    /// A consumer takes its target to be down, and tries one call at a time.
     BackingOff,
     /// A consumer has been paused.
     Paused,
@@ -29,7 +29,7 @@ pub enum ReaderState {
 }
 
 /// Where a consumer or a view stands.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct ReaderStatus {
     /// Its name.
@@ -46,7 +46,7 @@ pub struct ReaderStatus {
     pub parked: usize,
     /// How many times its handler has failed since it started.
     pub failures: u64,
-    /// The latest of those failures.
+    /// The latest of those failures, or of its failures to read the log.
     pub last_error: Option<String>,
 }
 
@@ -56,6 +56,8 @@ pub(crate) struct Progress {
     pub is_view: bool,
     pub state: ReaderState,
     pub index: u64,
+    /// A key that was parked still has entries before `index` to handle.
+    pub retrying: bool,
     pub parked: usize,
     pub failures: u64,
     pub last_error: Option<String>,
@@ -67,11 +69,11 @@ impl Progress {
     }
 
     fn is_past(&self, index: u64) -> bool {
-        self.index >= index && self.state != ReaderState::Rebuilding
+        self.index >= index && !self.retrying && self.state != ReaderState::Rebuilding
     }
 
     pub fn status(&self, core: &Core) -> ReaderStatus {
-        let Self { name, is_view, state, index, parked, failures, last_error } = self.clone();
+        let Self { name, is_view, state, index, parked, failures, last_error, .. } = self.clone();
         let (position, lag) =
             (core.lineage.position(index), core.committer.mark().head.saturating_sub(index));
         ReaderStatus { name, is_view, state, position, lag, parked, failures, last_error }
@@ -80,6 +82,21 @@ impl Progress {
 
 /// A reader's claim to its name. Dropping it says that the reader has stopped.
 pub(crate) struct Claim(pub watch::Sender<Progress>);
+
+impl Claim {
+    /// Shows a failure of the store in the status, and logs it unless it is the same as the last.
+    pub fn cannot_read(&self, error: &Error) {
+        if matches!(error, Error::Closed) {
+            return;
+        }
+        let text = Some(error.to_string());
+        if self.0.borrow().last_error != text {
+            let reader = self.0.borrow().name.clone();
+            tracing::warn!(reader, %error, "a consumer or view waits for the store");
+            self.0.send_modify(|it| it.last_error = text);
+        }
+    }
+}
 
 impl Drop for Claim {
     fn drop(&mut self) {
@@ -103,11 +120,26 @@ impl Readers {
             return Err(Error::misuse(format!("a {what} named {name:?} is already running")));
         }
         let (name, state) = (name.to_owned(), ReaderState::Running);
-        let progress =
-            Progress { name, is_view, state, index: 0, parked: 0, failures: 0, last_error: None };
+        let progress = Progress {
+            name,
+            is_view,
+            state,
+            index: 0,
+            retrying: false,
+            parked: 0,
+            failures: 0,
+            last_error: None,
+        };
         let claim = Claim(watch::Sender::new(progress));
         readers.insert(row, claim.0.subscribe());
         Ok(claim)
+    }
+
+    /// In order of name.
+    pub fn statuses(&self, core: &Core) -> Vec<ReaderStatus> {
+        let mut all: Vec<_> = self.0.lock().values().map(|it| it.borrow().status(core)).collect();
+        all.sort_by(|a, b| a.name.cmp(&b.name));
+        all
     }
 
     pub fn running(&self) -> Vec<Hash> {
@@ -173,10 +205,6 @@ pub(crate) async fn remove(
 impl Runtime {
     /// Where each consumer and view that this runtime has started stands, in order of name.
     pub fn readers(&self) -> Vec<ReaderStatus> {
-        let core = self.core();
-        let mut all: Vec<_> =
-            core.readers.0.lock().values().map(|it| it.borrow().status(core)).collect();
-        all.sort_by(|a, b| a.name.cmp(&b.name));
-        all
+        self.core().readers.statuses(self.core())
     }
 }

@@ -65,6 +65,13 @@ pub struct Erasure<E: Entity> {
     pub time: SystemTime,
 }
 
+impl<E: Entity> Erasure<E> {
+    /// An id for deduplication elsewhere, like [`Recorded::id`].
+    pub fn id(&self) -> String {
+        self.position.to_string()
+    }
+}
+
 impl<E: Entity> Debug for Erasure<E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Erasure")

@@ -1,35 +1,30 @@
 //! Streams of committed events, in the log's order.
 
+use std::convert::identity;
 use std::future::ready;
 use std::sync::Arc;
 
 use annalist_entities::Entity;
+use annalist_storage::{Limit, Store, StoreError, StreamId};
 use futures::stream::{self, BoxStream};
-use futures::{Stream, StreamExt};
+use futures::{Stream, StreamExt, TryStreamExt};
 
 use super::follow::{Follower, Raw, entries};
-use crate::kinds::Kinds;
+use super::routes::{Routes, Takes};
 use crate::position::Lineage;
-use crate::{Erasure, Error, Position, Recorded, Runtime, address};
+use crate::{Erasure, Error, Handle, Position, Recorded, Runtime};
 
 /// Events of several kinds, and erasures, as one type of your own. See [`Runtime::feed`].
 #[must_use]
 pub struct Feed<T> {
-    routes: Vec<Route<T>>,
-}
-
-struct Route<T> {
-    kind: &'static str,
-    erasures: bool,
-    require: fn(&Kinds) -> Result<(), Error>,
-    convert: Box<Convert<T>>,
+    routes: Routes<Box<Convert<T>>>,
 }
 
 type Convert<T> = dyn Fn(&Raw, &Lineage) -> Result<Option<T>, Error> + Send + Sync;
 
 impl<T> Default for Feed<T> {
     fn default() -> Self {
-        Self { routes: Vec::new() }
+        Self { routes: Routes::new() }
     }
 }
 
@@ -41,30 +36,21 @@ impl<T> Feed<T> {
 
     /// Takes the events of kind `E`.
     pub fn events<E: Entity>(
-        self,
+        mut self,
         wrap: impl Fn(Recorded<E>) -> T + Send + Sync + 'static,
     ) -> Self {
-        self.route::<E>(
-            false,
-            Box::new(move |raw, lineage| Ok(raw.decode(lineage)?.event().map(&wrap))),
-        )
+        let convert = move |raw: &Raw, lineage: &_| Ok(raw.decode(lineage)?.event().map(&wrap));
+        self.routes.add::<E>(Takes::Events, Box::new(convert));
+        self
     }
 
     /// Takes the erasures of kind `E`.
     pub fn erasures<E: Entity>(
-        self,
+        mut self,
         wrap: impl Fn(Erasure<E>) -> T + Send + Sync + 'static,
     ) -> Self {
-        self.route::<E>(
-            true,
-            Box::new(move |raw, lineage| Ok(raw.decode(lineage)?.erasure().map(&wrap))),
-        )
-    }
-
-    /// A later route for the same entries replaces an earlier one.
-    fn route<E: Entity>(mut self, erasures: bool, convert: Box<Convert<T>>) -> Self {
-        self.routes
-            .insert(0, Route { kind: E::KIND, erasures, require: Kinds::require::<E>, convert });
+        let convert = move |raw: &Raw, lineage: &_| Ok(raw.decode(lineage)?.erasure().map(&wrap));
+        self.routes.add::<E>(Takes::Erasures, Box::new(convert));
         self
     }
 }
@@ -80,9 +66,7 @@ impl Runtime {
         &self,
         from: Position,
     ) -> BoxStream<'static, Result<Recorded<E>, Error>> {
-        let wanted = |label: &[u8]| address::is_of_kind(label, E::KIND);
-        let decode = |raw: &Raw, lineage: &Lineage| Ok(raw.decode(lineage)?.event());
-        self.follow(from, self.core().kinds.require::<E>(), wanted, decode)
+        self.feed(Feed::new().events(identity), from)
     }
 
     /// Like [`events`](Self::events), for several kinds in one order.
@@ -91,34 +75,9 @@ impl Runtime {
         feed: Feed<T>,
         from: Position,
     ) -> BoxStream<'static, Result<T, Error>> {
-        let registered =
-            feed.routes.iter().try_for_each(|route| (route.require)(&self.core().kinds));
-        self.follow(
-            from,
-            registered,
-            |_| true,
-            move |raw, lineage| {
-                let takes = |route: &&Route<T>| {
-                    route.erasures == raw.is_erasure()
-                        && address::is_of_kind(&raw.label, route.kind)
-                };
-                feed.routes
-                    .iter()
-                    .find(takes)
-                    .map_or(Ok(None), |route| (route.convert)(raw, lineage))
-            },
-        )
-    }
-
-    fn follow<T: Send + 'static>(
-        &self,
-        from: Position,
-        registered: Result<(), Error>,
-        wanted: fn(&[u8]) -> bool,
-        convert: impl Fn(&Raw, &Lineage) -> Result<Option<T>, Error> + Send + Sync + 'static,
-    ) -> BoxStream<'static, Result<T, Error>> {
         let core = self.core();
-        let follower = match core.check_open().and(registered).and_then(|()| core.index(from)) {
+        let checked = core.check_open().and(feed.routes.check(&core.kinds, "the feed"));
+        let follower = match checked.and(core.index(from)) {
             Ok(after) => Follower::new(core.clone(), after),
             Err(error) => return stream::once(ready(Err(error))).boxed(),
         };
@@ -127,17 +86,47 @@ impl Runtime {
                 Some(follower.page().await).filter(|page| !matches!(page, Err(Error::Closed)));
             page.map(|page| (page, follower))
         });
-        let shared = Arc::new((self.clone(), convert));
-        until_error(pages.flat_map(move |page| {
-            let (failure, shared) = (page.as_ref().err().cloned(), shared.clone());
-            let runs =
-                page.unwrap_or_default().runs.into_iter().filter(move |run| wanted(&run.label));
-            let convert = move |raw: Result<Raw, Error>| {
-                raw.and_then(|raw| (shared.1)(&raw, &shared.0.core().lineage)).transpose()
+        let shared = Arc::new((self.clone(), feed.routes));
+        let items = pages.map_ok(move |page| {
+            let shared = shared.clone();
+            let convert = move |raw: Raw| {
+                let (runtime, routes) = &*shared;
+                routes.find(&raw).map_or(Ok(None), |convert| convert(&raw, &runtime.core().lineage))
             };
-            stream::iter(entries(runs).chain(failure.map(Err)).filter_map(convert))
-        }))
+            stream::iter(entries(page.runs).filter_map(move |it| it.and_then(&convert).transpose()))
+        });
+        until_error(items.try_flatten())
     }
+}
+
+impl<E: Entity> Handle<E> {
+    /// Like [`events`](Self::events), after a position rather than a version. Pass
+    /// [`Runtime::position`] for new events only.
+    pub fn events_after(&self, from: Position) -> BoxStream<'static, Result<Recorded<E>, Error>> {
+        let handle = self.clone();
+        let events = async move {
+            let (core, name) = (handle.runtime.core(), &handle.target.name);
+            name.check(core)?;
+            let (id, index) = (name.id, core.index(from)?);
+            let (version, _) = core.read(true, move |store| version_at(store, id, index)).await?;
+            Ok::<_, Error>(handle.events(version))
+        };
+        stream::once(events).try_flatten().boxed()
+    }
+}
+
+/// The version after which a stream's entries are past `index` of the log, found by bisection.
+fn version_at(store: &dyn Store, id: StreamId, index: u64) -> Result<u64, StoreError> {
+    // No stream has more entries than the log.
+    let (mut low, mut high) = (0, index);
+    while low < high {
+        let middle = low.midpoint(high);
+        match store.stream(id, middle, Limit { count: 1, bytes: 1 })?.first() {
+            Some(next) if next.position <= index => low = next.version,
+            _ => high = middle,
+        }
+    }
+    Ok(low)
 }
 
 /// Going on after an error would skip whatever caused it.

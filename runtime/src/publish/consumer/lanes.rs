@@ -3,11 +3,12 @@
 //! No task, clock or store appears here. The lanes say what may run next, and how far the
 //! checkpoint may go: never past an event that is neither handled nor behind a stored cursor.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeSet, VecDeque};
 
 use ahash::AHashMap;
 use annalist_storage::StreamId;
 
+use super::cursors::{Cursors, State};
 use crate::publish::follow::Raw;
 
 /// The weight of all lanes, and of one: an entry weighs one, and one more for each KiB. Past its
@@ -23,10 +24,7 @@ pub(super) struct Lanes {
     pub ready: VecDeque<StreamId>,
     pub drained: VecDeque<StreamId>,
     weight: usize,
-    /// Each parked key's first version that is not handled.
-    pub parked: AHashMap<StreamId, u64>,
-    /// Cursors to store, or to delete, with the next checkpoint.
-    pub cursors: BTreeMap<StreamId, Option<Vec<u8>>>,
+    pub cursors: Cursors,
     /// The log has been read up to here.
     pub read: u64,
 }
@@ -37,29 +35,28 @@ pub(super) struct Lane {
     weight: usize,
     /// All of its entries up to this index are handled, or covered by its cursor.
     floor: u64,
-    has_cursor: bool,
+    /// The log has shown its key's erasure.
+    pub erased: bool,
     /// Its entries after this version are left in the store.
     pub behind: Option<u64>,
-    /// How often its first entry has failed, and how many calls had started when it first did.
+    /// The attempts that its first entry has used, and how many calls had started when it first failed.
     pub failures: u32,
-    pub failing_since: u64,
+    pub failing_since: Option<u64>,
     /// Entries up to this index were in a batch that failed, and run alone.
     pub alone_until: u64,
 }
 
 fn weight(raw: &Raw) -> usize {
-    1 + raw.bytes.len() / 1024
+    1 + (raw.label.len() + raw.bytes.len()) / 1024
 }
 
 impl Lanes {
-    pub fn checkpoint(&self) -> u64 {
-        self.floors.first().map_or(self.read, |(floor, _)| self.read.min(*floor))
+    pub fn after(index: u64) -> Self {
+        Self { read: index, ..Self::default() }
     }
 
-    /// Every key that may have a cursor in the store.
-    pub fn keys_with_cursors(&self) -> impl Iterator<Item = StreamId> {
-        let resumed = self.lanes.iter().filter(|(_, lane)| lane.has_cursor).map(|(key, _)| key);
-        self.parked.keys().chain(self.cursors.keys()).chain(resumed).copied()
+    pub fn checkpoint(&self) -> u64 {
+        self.floors.first().map_or(self.read, |(floor, _)| self.read.min(*floor))
     }
 
     pub fn has_room(&self) -> bool {
@@ -69,7 +66,7 @@ impl Lanes {
     /// Whether an entry of this key could run at once.
     #[inline]
     pub fn is_clear(&self, key: StreamId) -> bool {
-        self.ready.is_empty() && !self.lanes.contains_key(&key) && !self.parked.contains_key(&key)
+        self.ready.is_empty() && !self.lanes.contains_key(&key)
     }
 
     pub fn lane(&mut self, key: StreamId) -> &mut Lane {
@@ -79,9 +76,6 @@ impl Lanes {
     /// Queues the next entry of the log. True if it starts a lane, which the caller must then run
     /// or make ready.
     pub fn push(&mut self, raw: &Raw) -> bool {
-        if self.parked.contains_key(&raw.stream) {
-            return false;
-        }
         let mut new = false;
         let lane = self.lanes.entry(raw.stream).or_insert_with(|| {
             new = self.floors.insert((raw.index - 1, raw.stream));
@@ -123,10 +117,10 @@ impl Lanes {
             self.weight -= weight(&raw);
         }
         floor = floor.max(lane.queue.front().map_or(0, |next| next.index - 1));
-        lane.failures = 0;
+        (lane.failures, lane.failing_since) = (0, None);
         let finished = lane.queue.is_empty() && lane.behind.is_none();
-        if (finished || floor > lane.floor) && std::mem::take(&mut lane.has_cursor) {
-            self.cursors.insert(key, None);
+        if finished || floor > lane.floor {
+            self.cursors.caught_up(key);
         }
         self.floors.remove(&(lane.floor, key));
         if finished {
@@ -143,17 +137,37 @@ impl Lanes {
         let lane = self.lanes.remove(&key).expect("the key has a lane");
         self.floors.remove(&(lane.floor, key));
         self.weight -= lane.weight;
-        self.parked.insert(key, version);
-        self.cursors.insert(key, Some(cursor));
+        self.cursors.set(key, version, State::Parked);
+        self.cursors.unsaved.insert(key, Some(cursor));
     }
 
-    /// Starts a lane at `version`, for a key whose stored cursor covers it.
-    pub fn resume(&mut self, key: StreamId, version: u64) {
+    /// Starts a lane at `version`, for a key whose stored cursor covers it. `head` is the log's.
+    pub fn resume(&mut self, key: StreamId, version: u64, head: u64) {
         let floor = self.checkpoint();
-        self.parked.remove(&key);
+        self.cursors.set(key, version, State::Resumed { until: head });
         self.floors.insert((floor, key));
         let behind = Some(version.saturating_sub(1));
-        self.lanes.insert(key, Lane { floor, has_cursor: true, behind, ..Lane::default() });
+        self.lanes.insert(key, Lane { floor, behind, ..Lane::default() });
         self.drained.push_back(key);
+    }
+
+    /// An erasure must not wait behind one of the events that it has removed.
+    pub fn note_erasure(&mut self, erasure: &Raw) {
+        let key = erasure.stream;
+        if self.cursors.parked_at(key).is_some_and(|version| version < erasure.version) {
+            self.cursors.delete(key);
+        }
+        if let Some(lane) = self.lanes.get_mut(&key) {
+            lane.erased = true;
+        }
+    }
+
+    /// Drops the events of an erased key. The store has only the erasure left to refill it with.
+    pub fn skip_to_erasure(&mut self, key: StreamId) {
+        let lane = self.lanes.get_mut(&key).expect("the key has a lane");
+        lane.behind = lane.queue.front().map(|first| first.version);
+        lane.queue.clear();
+        self.weight -= std::mem::take(&mut lane.weight);
+        self.advance(key, 0);
     }
 }

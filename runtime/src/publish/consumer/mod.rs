@@ -1,39 +1,47 @@
 //! Consumers: named async handlers with a durable checkpoint. They get each event at least once,
 //! in order within a key, and work on several keys at a time.
 
+mod call;
 mod control;
+mod cursors;
+mod dispatch;
 mod engine;
+mod handle;
 mod lanes;
+mod outage;
+mod stored;
 
 use std::time::Duration;
 
 use annalist_entities::Entity;
 use futures::future::BoxFuture;
 
+pub use self::handle::ConsumerHandle;
+pub use self::stored::ParkedKey;
 #[cfg(feature = "inspect")]
-pub(crate) use self::control::parked_keys;
-pub use self::control::{ConsumerHandle, ParkedKey};
+pub(crate) use self::stored::parked_keys;
 use super::follow::Raw;
 use super::recorded::Change;
+use super::routes::{Routes, Takes};
 use crate::kinds::Kinds;
 use crate::position::Lineage;
-use crate::{BoxError, Erasure, Error, Position, Recorded, address};
+use crate::{BoxError, Erasure, Error, Position, Recorded};
 
 type Handling = BoxFuture<'static, Result<(), BoxError>>;
-type Handler = dyn Fn(&[Raw], &Lineage) -> Result<Handling, Error> + Send + Sync;
+type Start = dyn Fn(&[Raw], &Lineage) -> Result<Handling, Error> + Send + Sync;
 
 /// A named handler of committed events. Give it to [`Runtime::consume`](crate::Runtime::consume).
 ///
 /// An event whose handler fails, panics or times out is retried with backoff. After the last
 /// attempt its key is *parked*: that key's events wait, durably, until someone retries or skips,
-/// and other keys go on. When three keys fail with no success between, the consumer takes its
-/// target to be down. It then parks nothing, and keeps trying one event at a time.
+/// and other keys go on. When a handler returns [`TargetDown`], or three keys fail with no success
+/// between, the consumer parks nothing, and tries one call at a time until one succeeds.
 ///
 /// Handlers must not block: up to its first wait, a handler runs on the consumer's own task.
 #[must_use]
 pub struct Consumer {
     name: String,
-    routes: Vec<Route>,
+    routes: Routes<Handler>,
     start: Position,
     concurrency: usize,
     timeout: Duration,
@@ -41,13 +49,23 @@ pub struct Consumer {
     backoff: (Duration, Duration),
 }
 
-struct Route {
-    kind: &'static str,
-    erasures: bool,
+struct Handler {
     /// The most entries in one call.
     batch: usize,
-    require: fn(&Kinds) -> Result<(), Error>,
-    handler: Box<Handler>,
+    call: Box<Start>,
+}
+
+/// The error with which a handler says that its target is at fault, and not the event. It never
+/// uses up an attempt, so it parks nothing.
+#[derive(Debug, thiserror::Error)]
+#[error("the target is down: {0}")]
+pub struct TargetDown(BoxError);
+
+impl TargetDown {
+    /// Wraps the cause, as in `request.await.map_err(TargetDown::new)?`.
+    pub fn new(cause: impl Into<BoxError>) -> Self {
+        Self(cause.into())
+    }
 }
 
 impl Consumer {
@@ -55,7 +73,7 @@ impl Consumer {
     pub fn new(name: impl Into<String>) -> Self {
         Self {
             name: name.into(),
-            routes: Vec::new(),
+            routes: Routes::new(),
             start: Position::START,
             concurrency: 16,
             timeout: Duration::from_secs(30),
@@ -72,7 +90,7 @@ impl Consumer {
     where
         F: Future<Output = Result<(), BoxError>> + Send + 'static,
     {
-        self.route::<E>(false, 1, move |raws, lineage| {
+        self.route::<E>(Takes::Events, 1, move |raws, lineage| {
             Ok(Box::pin(handler(
                 raws[0].decode(lineage)?.event().expect("the route is for events"),
             )))
@@ -81,7 +99,8 @@ impl Consumer {
 
     /// Handles the events of kind `E` in batches of up to `most`: those that wait, with no delay
     /// to fill one. A batch may mix keys, has each key's events in order, and shares no key with
-    /// another that is running. After a failure, its events are retried one by one.
+    /// another that is running. After a failure other than [`TargetDown`], its events are retried
+    /// one by one.
     pub fn on_batch<E: Entity, F>(
         self,
         most: usize,
@@ -90,7 +109,7 @@ impl Consumer {
     where
         F: Future<Output = Result<(), BoxError>> + Send + 'static,
     {
-        self.route::<E>(false, most, move |raws, lineage| {
+        self.route::<E>(Takes::Events, most, move |raws, lineage| {
             let events =
                 raws.iter().filter_map(|raw| raw.decode(lineage).map(Change::event).transpose());
             Ok(Box::pin(handler(events.collect::<Result<_, _>>()?)))
@@ -105,7 +124,7 @@ impl Consumer {
     where
         F: Future<Output = Result<(), BoxError>> + Send + 'static,
     {
-        self.route::<E>(true, 1, move |raws, lineage| {
+        self.route::<E>(Takes::Erasures, 1, move |raws, lineage| {
             Ok(Box::pin(handler(
                 raws[0].decode(lineage)?.erasure().expect("the route is for erasures"),
             )))
@@ -144,44 +163,26 @@ impl Consumer {
 
     fn route<E: Entity>(
         mut self,
-        erasures: bool,
+        takes: Takes,
         batch: usize,
-        handler: impl Fn(&[Raw], &Lineage) -> Result<Handling, Error> + Send + Sync + 'static,
+        call: impl Fn(&[Raw], &Lineage) -> Result<Handling, Error> + Send + Sync + 'static,
     ) -> Self {
-        let (kind, require, handler) = (E::KIND, Kinds::require::<E> as _, Box::new(handler));
-        self.routes.push(Route { kind, erasures, batch, require, handler });
+        self.routes.add::<E>(takes, Handler { batch, call: Box::new(call) });
         self
     }
 
-    #[inline]
-    fn route_of(&self, raw: &Raw) -> Option<usize> {
-        let takes = |route: &Route| {
-            route.erasures == raw.is_erasure() && address::is_of_kind(&raw.label, route.kind)
-        };
-        self.routes.iter().position(takes)
-    }
-
     fn check(&self, kinds: &Kinds) -> Result<(), Error> {
-        let mistake =
-            |what: &str| Err(Error::misuse(format!("the consumer {:?} {what}", self.name)));
-        for (index, route) in self.routes.iter().enumerate() {
-            (route.require)(kinds)?;
-            if self.routes[..index]
-                .iter()
-                .any(|it| (it.kind, it.erasures) == (route.kind, route.erasures))
-            {
-                return mistake(&format!("has two handlers for the kind {:?}", route.kind));
-            }
-        }
-        if self.routes.is_empty() {
-            return mistake("has no handler: give it one with `on`");
-        }
-        if self.concurrency == 0
-            || self.attempts == 0
-            || self.routes.iter().any(|route| route.batch == 0)
-        {
-            return mistake("needs a concurrency, attempts and batch size of at least 1");
-        }
-        Ok(())
+        let Self { name, routes, concurrency, timeout, attempts, backoff, .. } = self;
+        let reader = format!("the consumer {name:?}");
+        routes.check(kinds, &reader)?;
+        let rules = [
+            (*concurrency > 0, "a concurrency of at least 1"),
+            (*attempts > 0, "at least 1 attempt"),
+            (routes.handlers().all(|it| it.batch > 0), "batches of at least 1"),
+            (!timeout.is_zero(), "a timeout above zero"),
+            (!backoff.0.min(backoff.1).is_zero(), "a backoff above zero"),
+        ];
+        let broken = rules.iter().find(|(kept, _)| !kept);
+        broken.map_or(Ok(()), |(_, rule)| Err(Error::misuse(format!("{reader} needs {rule}"))))
     }
 }

@@ -4,19 +4,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use annalist_entities::{Key, catch};
-use annalist_storage::{Run, Store, StoreError};
-use tokio::sync::watch;
+use annalist_storage::{Page, Store, StoreError};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{Projection, Rows, Value, serving};
 use crate::commit::Draft;
 use crate::core::{Core, Life};
-use crate::publish::follow::{Follower, entries};
+use crate::publish::follow::{Follower, READ_AGAIN, entries};
 use crate::publish::readers::{Claim, Progress};
 use crate::record::{Checkpoint, Reader, Record};
 use crate::tables::checkpoint::{view_prefix, view_row};
 use crate::tables::{CHECKPOINTS, PAGE, VIEWS};
-use crate::{Address, Error, ReaderState, address};
+use crate::{Address, Error, ReaderState, watch};
 
 /// How long a checkpoint that has only passed other kinds' events waits for a commit.
 const LAZY: Duration = Duration::from_secs(1);
@@ -36,7 +35,7 @@ pub(super) async fn start<K: Key, V: Value>(
     core: &Arc<Core>,
     projection: Projection<K, V>,
 ) -> Result<watch::Receiver<Progress>, Error> {
-    let _no_purge = core.view_starts.lock().await;
+    let _no_purge_or_trim = core.view_starts.lock().await;
     let Projection { name, version, .. } = &projection;
     let claim = core.readers.claim(core, view_prefix(name), name, true)?;
     let (row, progress) = (view_row(name, *version).into(), claim.0.subscribe());
@@ -90,13 +89,13 @@ impl<K: Key, V: Value> Builder<K, V> {
                         it.failures += 1;
                     });
                 }
-                Err(error) => tracing::debug!(%error, "a view waits for the store"),
+                Err(error) => self.claim.cannot_read(&error),
             }
             loop {
                 tokio::select! {
                     biased;
                     () = core.reached(Life::Stopping) => return,
-                    resumed = async { sleep(Duration::from_millis(100)).await; self.resume(true).await } => {
+                    resumed = async { sleep(READ_AGAIN).await; self.resume(true).await } => {
                         if resumed.is_ok() { break }
                     }
                 }
@@ -124,13 +123,16 @@ impl<K: Key, V: Value> Builder<K, V> {
             };
             let (core, projection, row) =
                 (self.core.clone(), self.projection.clone(), self.row.clone());
-            let applied =
-                self.core.env.blocking(move || apply(&core, &projection, &row, page.runs));
-            let draft = match applied.await.map_err(Error::store)? {
-                Ok(draft) => draft,
+            let end = page.end;
+            let applied = self.core.env.blocking(move || apply(&core, &projection, &row, page));
+            let draft;
+            (draft, self.index) = match applied.await.map_err(Error::store)? {
+                Ok(applied) => applied,
                 Err(failure) => return Ok(failure),
             };
-            self.index = page.end;
+            if self.index < end {
+                follower = Follower::new(self.core.clone(), self.index);
+            }
             if draft.is_empty() && self.successor.is_none() {
                 unsaved.get_or_insert(Instant::now() + LAZY);
                 self.report();
@@ -167,28 +169,32 @@ impl<K: Key, V: Value> Builder<K, V> {
     }
 }
 
-/// The changes that a page makes, or why the handler failed.
+/// The changes that a page makes and the index that they reach, or why the handler failed. It
+/// stops short of the page's end if they grow large.
 fn apply<K: Key, V: Value>(
     core: &Core,
     projection: &Projection<K, V>,
     row: &[u8],
-    runs: Vec<Run>,
-) -> Result<Result<Draft, String>, StoreError> {
+    Page { runs, mut end }: Page,
+) -> Result<Result<(Draft, u64), String>, StoreError> {
     let mut rows = Rows::new(&*core.store, row);
     for raw in entries(runs) {
         let raw = match raw {
             Ok(raw) => raw,
             Err(error) => return Ok(Err(error.to_string())),
         };
-        let mut routes =
-            projection.routes.iter().filter(|route| address::is_of_kind(&raw.label, route.kind));
-        let applied =
-            catch(|| routes.try_for_each(|route| (route.apply)(&mut rows, &raw, &core.lineage)));
+        let Some(apply) = projection.routes.find(&raw) else { continue };
+        let applied = catch(|| apply(&mut rows, &raw, &core.lineage));
         rows.failure.take().map_or(Ok(()), Err)?;
         if let Err(error) = applied.unwrap_or_else(|panic| Err(panic.into())) {
             let entity = Address::from_label(&String::from_utf8_lossy(&raw.label));
             return Ok(Err(format!("at version {} of {entity}: {error}", raw.version)));
         }
+        if rows.is_full() {
+            end = raw.index;
+            break;
+        }
     }
-    Ok(catch(|| rows.draft(&core.config.limits)).flatten().map_err(|fault| fault.to_string()))
+    let draft = catch(|| rows.draft(&core.config.limits)).flatten();
+    Ok(draft.map(|draft| (draft, end)).map_err(|fault| fault.to_string()))
 }

@@ -14,21 +14,20 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::sync::watch;
 
 pub use self::rows::Rows;
 use super::follow::Raw;
 use super::readers::{self, Progress};
 use super::recorded::Change;
+use super::routes::{Routes, Takes};
 use super::stream::until_error;
 use crate::commit::Draft;
-use crate::kinds::Kinds;
 use crate::position::Lineage;
 use crate::record::{Checkpoint, Reader, Record};
 use crate::tables::checkpoint::view_prefix;
 use crate::tables::{self, CHECKPOINTS, PAGE, VIEWS};
 use crate::{
-    Address, BoxError, Error, Outcome, Position, ReaderStatus, Recorded, Runtime, address,
+    Address, BoxError, Error, Outcome, Position, ReaderStatus, Recorded, Runtime, address, watch,
 };
 
 /// What a view's rows can hold.
@@ -40,13 +39,7 @@ impl<T: Clone + Serialize + DeserializeOwned + Send + 'static> Value for T {}
 pub struct Projection<K, V> {
     name: String,
     version: u32,
-    routes: Vec<Route<K, V>>,
-}
-
-struct Route<K, V> {
-    kind: &'static str,
-    require: fn(&Kinds) -> Result<(), Error>,
-    apply: Box<Apply<K, V>>,
+    routes: Routes<Box<Apply<K, V>>>,
 }
 
 type Apply<K, V> = dyn Fn(&mut Rows<K, V>, &Raw, &Lineage) -> Result<(), BoxError> + Send + Sync;
@@ -54,9 +47,9 @@ type Apply<K, V> = dyn Fn(&mut Rows<K, V>, &Raw, &Lineage) -> Result<(), BoxErro
 impl<K: Key, V: Value> Projection<K, V> {
     /// Change `version` whenever the handlers or the rows' types change. The view is then built
     /// again from the start of the log, and the rows of the version before serve until it has
-    /// caught up.
+    /// caught up, provided that they read as `V`.
     pub fn new(name: impl Into<String>, version: u32) -> Self {
-        Self { name: name.into(), version, routes: Vec::new() }
+        Self { name: name.into(), version, routes: Routes::new() }
     }
 
     /// Has `apply` handle each event of kind `E`, and `erase` remove what the rows hold of an
@@ -73,7 +66,7 @@ impl<K: Key, V: Value> Projection<K, V> {
                 // The key is gone only if the view was built after the purge, without the events.
                 Change::Erasure(erasure) => erasure.key.map_or(Ok(()), |key| erase(rows, key)),
             });
-        self.routes.push(Route { kind: E::KIND, require: Kinds::require::<E>, apply });
+        self.routes.add::<E>(Takes::Both, apply);
         self
     }
 }
@@ -91,7 +84,7 @@ impl Runtime {
         projection: Projection<K, V>,
     ) -> Result<View<K, V>, Error> {
         let core = self.core();
-        projection.routes.iter().try_for_each(|route| (route.require)(&core.kinds))?;
+        projection.routes.check(&core.kinds, &format!("the view {:?}", projection.name))?;
         let name: Arc<str> = projection.name.as_str().into();
         let progress = core.within(Outcome::NotCommitted, build::start(core, projection)).await?;
         Ok(View { runtime: self.clone(), name, progress, rows: PhantomData })

@@ -1,7 +1,8 @@
 //! A view's rows as its handlers see them: the stored ones, under the changes of this page.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::marker::PhantomData;
+use std::ops::Bound;
 
 use annalist_entities::{Fault, IntoKey, Key, Limits, codec};
 use annalist_storage::{Store, StoreError};
@@ -11,13 +12,18 @@ use crate::BoxError;
 use crate::commit::Draft;
 use crate::tables::VIEWS;
 
+/// Changes of about this many bytes are committed before any more are made.
+const FULL: usize = 4 << 20;
+
 /// The rows of a view, for its handlers to change.
 pub struct Rows<'a, K, V> {
     store: &'a dyn Store,
     prefix: &'a [u8],
     changed: BTreeMap<String, Option<V>>,
-    /// Prefixes under which no stored row counts any more.
-    cleared: Vec<String>,
+    /// Prefixes under which no stored row counts any more. None is a prefix of another.
+    cleared: BTreeSet<String>,
+    /// About how many bytes the changes take.
+    weight: usize,
     /// A failure of the store is not the handler's, even if the handler swallows it.
     pub(super) failure: Option<StoreError>,
     key: PhantomData<K>,
@@ -29,7 +35,8 @@ impl<'a, K: Key, V: Value> Rows<'a, K, V> {
             store,
             prefix,
             changed: BTreeMap::new(),
-            cleared: Vec::new(),
+            cleared: BTreeSet::new(),
+            weight: 0,
             failure: None,
             key: PhantomData,
         }
@@ -46,7 +53,7 @@ impl<'a, K: Key, V: Value> Rows<'a, K, V> {
 
     /// Sets a row.
     pub fn put(&mut self, key: impl IntoKey<K>, value: V) {
-        self.changed.insert(key.into_key().to_text(), Some(value));
+        self.set(key.into_key().to_text(), Some(value));
     }
 
     /// Changes a row, which starts as its `Default`.
@@ -59,14 +66,19 @@ impl<'a, K: Key, V: Value> Rows<'a, K, V> {
         V: Default,
     {
         let text = key.into_key().to_text();
-        let stored = if self.changed.contains_key(&text) { None } else { self.stored(&text)? };
-        change(self.changed.entry(text).or_insert(stored).get_or_insert_default());
+        if let Some(value) = self.changed.get_mut(&text) {
+            change(value.get_or_insert_default());
+        } else {
+            let mut value = self.stored(&text)?.unwrap_or_default();
+            change(&mut value);
+            self.set(text, Some(value));
+        }
         Ok(())
     }
 
     /// Removes a row.
     pub fn delete(&mut self, key: impl IntoKey<K>) {
-        self.changed.insert(key.into_key().to_text(), None);
+        self.set(key.into_key().to_text(), None);
     }
 
     /// Removes the rows whose key is a tuple that starts with `first`.
@@ -77,11 +89,25 @@ impl<'a, K: Key, V: Value> Rows<'a, K, V> {
             .range_mut(prefix.clone()..)
             .take_while(|(key, _)| key.starts_with(&prefix));
         under.for_each(|(_, value)| *value = None);
-        self.cleared.push(prefix);
+        self.weight += prefix.len();
+        self.cleared.insert(prefix);
+    }
+
+    pub(super) fn is_full(&self) -> bool {
+        self.weight >= FULL
+    }
+
+    /// Only a row's first change is weighed, or a hot row would be encoded for every event.
+    fn set(&mut self, text: String, value: Option<V>) {
+        if !self.changed.contains_key(&text) {
+            self.weight += text.len() + codec::size(&value, FULL).unwrap_or(FULL);
+        }
+        self.changed.insert(text, value);
     }
 
     fn stored(&mut self, text: &str) -> Result<Option<V>, BoxError> {
-        if self.cleared.iter().any(|prefix| text.starts_with(prefix)) {
+        let mut before = self.cleared.range::<str, _>((Bound::Unbounded, Bound::Included(text)));
+        if before.next_back().is_some_and(|prefix| text.starts_with(prefix)) {
             return Ok(None);
         }
         let row = self.store.get(&[(VIEWS, &self.row(text))]);
