@@ -41,6 +41,8 @@ pub mod inspect;
 mod kinds;
 pub mod kit;
 mod lifecycle;
+#[cfg(feature = "nats")]
+pub mod nats;
 mod order;
 mod partition;
 mod position;

@@ -30,7 +30,10 @@ pub struct Steps<'a> {
 }
 
 impl<'a> Steps<'a> {
-    pub(super) fn gather(runtime: &'a Runtime, participants: &'a mut impl Participants) -> Result<SmallVec<[Part<'a>; 4]>, Error> {
+    pub(super) fn gather(
+        runtime: &'a Runtime,
+        participants: &'a mut impl Participants,
+    ) -> Result<SmallVec<[Part<'a>; 4]>, Error> {
         let mut steps = Self { runtime, parts: SmallVec::new(), mistake: None };
         participants.gather(&mut steps);
         steps.mistake.map_or(Ok(steps.parts), |mistake| Err(Error::misuse(mistake)))
