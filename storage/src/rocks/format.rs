@@ -3,6 +3,7 @@
 use ahash::AHashMap;
 use bytes::{Buf, Bytes};
 
+use super::pack::unpack;
 use crate::run::Header;
 use crate::{Incarnation, Run, StoreError, StreamId, Table};
 
@@ -129,14 +130,15 @@ impl Group {
     pub fn decode(key: &[u8], value: &[u8]) -> Result<Self, StoreError> {
         let last = key.try_into().map(u64::from_be_bytes).ok().filter(|&last| last < u64::MAX);
         let last = last.ok_or_else(|| damaged("a log row has a wrong key"))?;
-        let (mut after, mut rest) = (last, value);
+        let bytes = Bytes::from(unpack(value)?);
+        let (mut after, mut rest) = (last, &bytes[..]);
         while !rest.is_empty() {
             let header = Header::decode(rest)?;
             after = (after.checked_sub(header.count.into()))
                 .ok_or_else(|| damaged("a log row has more entries than positions"))?;
             rest = &rest[header.run_len()..];
         }
-        Ok(Self { after, last, bytes: Bytes::copy_from_slice(value) })
+        Ok(Self { after, last, bytes })
     }
 
     pub fn header(&self, offset: usize) -> Header {
@@ -159,7 +161,7 @@ impl Group {
         self.headers().map(|(at, header, position)| Run::at(&self.bytes, at, header, position))
     }
 
-    /// The row's value with gaps in place of the entries up to each stream's floor.
+    /// Its bytes, with gaps in place of the entries up to each stream's floor.
     pub fn purged(&self, floors: &Floors) -> Result<Vec<u8>, StoreError> {
         let mut value = Vec::with_capacity(self.bytes.len());
         let mut covered = self.after;

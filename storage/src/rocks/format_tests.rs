@@ -9,6 +9,7 @@ use super::db::{Access, Db, Family, Next, uncached};
 use super::folder::{self, DATABASE};
 use super::format::{self, Floors, Group, Head};
 use super::mark::Mark;
+use super::pack::{Packer, unpack};
 use crate::conformance::{Model, read_stream};
 use crate::{
     Batch, Incarnation, Limit, RocksOptions, RocksStore, RowWrite, Store, StoreError, StreamId,
@@ -64,7 +65,7 @@ fn stored_bytes_are_those_of_format_1() {
     let expected = [
         "default: 07 65 = 0a00000000000000 76".into(),
         "default: 07 6b = ffffffffffffffff 76".into(),
-        format!("log: 0000000000000002 = {none} 0000000000000000 01000000 00000000 0000 {run}"),
+        format!("log: 0000000000000002 = 00000000 {none} 0000000000000000 01000000 00000000 0000 {run}"),
         format!("streams: {id} 0000000000000002 = 0200000000000000 {run}"),
         format!("meta: 666c6f6f72 {id} = 0200000000000000"),
         "meta: 68656164 = 0200000000000000 0200000000000000 0900000000000000".into(),
@@ -76,6 +77,23 @@ fn stored_bytes_are_those_of_format_1() {
     let file = |name| std::fs::read(dir.path().join(name)).unwrap();
     assert_eq!(file("ANNALIST"), b"Annalist store\nformat 1\n");
     assert_eq!(hex(&file("mark")), "020000000000000014d80727");
+}
+
+#[test]
+fn only_what_is_long_and_repeats_is_compressed() {
+    let mut rng = fastrand::Rng::with_seed(1);
+    let noise: Vec<_> = (0..9000).map(|_| rng.u8(..)).collect();
+    let mut packer = Packer::default();
+    for (bytes, shrinks) in [(vec![7; 8 << 20], true), (vec![7; 100], false), (noise, false)] {
+        let packed = packer.pack(&bytes);
+        assert_eq!(packed.len() < bytes.len(), shrinks);
+        assert!(unpack(packed).unwrap() == bytes);
+    }
+    // One literal, nine bytes that repeat it, and twelve literals.
+    let block = [&[0x15, b'a', 1, 0, 0xc0][..], b"bcdefghijklm"].concat();
+    let claiming = |len: u32| unpack(&[&len.to_le_bytes()[..], &block].concat());
+    assert_eq!(claiming(22).unwrap(), b"aaaaaaaaaabcdefghijklm");
+    assert!([21, 23, u32::MAX].into_iter().all(|len| claiming(len).is_err()));
 }
 
 /// The state that a crash leaves between ingesting an index file and recording that.
@@ -145,17 +163,25 @@ proptest! {
     #[test]
     fn a_log_row_gives_an_error_or_no_more_than_it_holds(
         key in near(9u64.to_be_bytes().into()),
-        value in near(two_entries().runs().repeat(2)),
+        value in near(Packer::default().pack(&two_entries().runs().repeat(2)).into()),
         floor in 0..4u64,
     ) {
         if let Ok(group) = Group::decode(&key, &value) {
             let entries: usize = group.runs().map(|run| run.entries().count()).sum();
-            prop_assert!(entries <= value.len());
+            prop_assert!(entries <= group.bytes.len());
             if let Ok(purged) = group.purged(&Floors::from([(A, floor)])) {
-                prop_assert!(purged.len() <= 2 * value.len());
+                prop_assert!(purged.len() <= 2 * group.bytes.len());
+                let purged = Packer::default().pack(&purged).to_vec();
                 prop_assert_eq!(Group::decode(&key, &purged).unwrap().after, group.after);
             }
         }
+    }
+
+    #[test]
+    fn a_compressed_row_gives_an_error_or_no_more_than_it_can_hold(
+        packed in near(Packer::default().pack(&two_entries().runs().repeat(99)).into()),
+    ) {
+        prop_assert!(unpack(&packed).map_or(true, |bytes| bytes.len() <= 255 * packed.len()));
     }
 
     #[test]

@@ -14,6 +14,7 @@ mod index;
 mod mark;
 pub mod ops;
 mod options;
+mod pack;
 mod purge;
 mod reader;
 mod slot;

@@ -103,6 +103,7 @@ impl RocksOptions {
             }
             Family::Log => {
                 options.set_write_buffer_size(self.shares(4));
+                options.set_compression_type(DBCompressionType::None);
                 table.set_block_size(32 << 10);
             }
             Family::Streams => {

@@ -10,6 +10,7 @@ use rocksdb::{BottommostLevelCompaction, CompactOptions, WriteBatch};
 
 use super::db::{Db, Family, Next, failed, uncached};
 use super::format::{self, Floors};
+use super::pack::Packer;
 use super::writer::Writer;
 use crate::StoreError;
 
@@ -91,6 +92,7 @@ impl Rewrite<'_> {
         let db = &self.writer.view.db;
         self.positions.sort_unstable();
         let (mut log, mut covered) = (WriteBatch::default(), 0);
+        let mut packer = Packer::default();
         for position in self.positions.drain(..) {
             if position <= covered {
                 continue;
@@ -99,7 +101,11 @@ impl Rewrite<'_> {
             db.groups(position - 1, position, |group| {
                 let value = group.purged(self.floors)?;
                 if value != group.bytes {
-                    log.put_cf(db.family(Family::Log), group.last.to_be_bytes(), value);
+                    log.put_cf(
+                        db.family(Family::Log),
+                        group.last.to_be_bytes(),
+                        packer.pack(&value),
+                    );
                 }
                 covered = group.last;
                 Ok(Next::Stop)

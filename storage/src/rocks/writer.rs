@@ -15,6 +15,7 @@ use super::files::{self, Manifest};
 use super::folder::{self, At, DATABASE, INDEX_SCRATCH};
 use super::format::{self, Floors, Group, Head};
 use super::mark::{self, Mark};
+use super::pack::Packer;
 use super::view::View;
 use crate::{Batch, CommitError, RowWrite, StoreError};
 
@@ -32,6 +33,7 @@ pub struct Writer {
 struct State {
     head: Head,
     mark: Mark,
+    packer: Packer,
     indexer: Option<JoinHandle<Result<(), StoreError>>>,
     /// Why no more commits are taken.
     refusal: Option<StoreError>,
@@ -58,7 +60,8 @@ impl Writer {
         folder::remove(&path.join(INDEX_SCRATCH))?;
         let head = db.head()?;
         db.clock.store(head.time, Relaxed);
-        let state = State { head, mark: Mark::open(path)?, indexer: None, refusal: None };
+        let (mark, packer) = (Mark::open(path)?, Packer::default());
+        let state = State { head, mark, packer, indexer: None, refusal: None };
         Ok(Self {
             view: Arc::new(View::load(db, options.tail_bytes())?),
             stopping: AtomicBool::new(false),
@@ -76,7 +79,9 @@ impl Writer {
         let position = before.position + batch.entries();
         let head = Head { commits: before.commits + 1, position, time: batch.time };
         let floors = self.raised_floors(batch);
-        let encoded = self.make_room(state).and_then(|()| self.encode(batch, head, &floors));
+        let encoded = self
+            .make_room(state)
+            .and_then(|()| self.encode(batch, head, &floors, &mut state.packer));
         if let Err(error) = view.db.write(encoded.map_err(CommitError::NotWritten)?) {
             state.refusal = Some(error.clone());
             return Err(CommitError::Unknown(error));
@@ -126,7 +131,13 @@ impl Writer {
         raised
     }
 
-    fn encode(&self, batch: &Batch, head: Head, floors: &Floors) -> Result<WriteBatch, StoreError> {
+    fn encode(
+        &self,
+        batch: &Batch,
+        head: Head,
+        floors: &Floors,
+        packer: &mut Packer,
+    ) -> Result<WriteBatch, StoreError> {
         if batch.size() > MOST_BATCH_BYTES {
             return Err(StoreError::Io("a commit may hold at most 2 GiB".into()));
         }
@@ -134,7 +145,11 @@ impl Writer {
         let (rows, meta) = (db.family(Family::Rows), db.family(Family::Meta));
         let mut out = WriteBatch::with_capacity_bytes(batch.size() + 16 * batch.rows().len() + 96);
         if batch.entries() > 0 {
-            out.put_cf(db.family(Family::Log), head.position.to_be_bytes(), batch.runs());
+            out.put_cf(
+                db.family(Family::Log),
+                head.position.to_be_bytes(),
+                packer.pack(batch.runs()),
+            );
         }
         let mut row = Vec::new();
         for (table, write) in batch.rows() {

@@ -17,6 +17,7 @@ use crate::rocks::files::{self, CURRENT, Manifest};
 use crate::rocks::folder::{self, At, Contents, Folder, Origin, SALVAGE_SCRATCH};
 use crate::rocks::format::{Floors, Group, Head, damaged};
 use crate::rocks::mark::Mark;
+use crate::rocks::pack::Packer;
 use crate::rocks::view::View;
 use crate::{Incarnation, StoreError};
 
@@ -193,9 +194,11 @@ fn copy_log(
 ) -> Result<u64, StoreError> {
     let mut output = Output { db: new, batch: WriteBatch::default() };
     let (kept, mut written) = (Cell::new(0), Ok(()));
+    let mut packer = Packer::default();
     let mut keep = |group: Group| {
         // Only a failure to read is damage. A failure to write must not shorten the log.
-        written = output.put(Family::Log, &group.last.to_be_bytes(), &group.purged(floors)?);
+        written =
+            output.put(Family::Log, &group.last.to_be_bytes(), packer.pack(&group.purged(floors)?));
         kept.set(group.last);
         progress(Progress { step: "copying the log", done: group.last, total: end.unwrap_or(0) });
         Ok(if written.is_ok() { Next::More } else { Next::Stop })
