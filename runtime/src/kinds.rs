@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use annalist_entities::{Entity, Key};
 use annalist_storage::StreamId;
 
+use crate::check::typed::{self, Check};
 use crate::deferred::deliver::{self, Deliver};
 use crate::target::{Subject, Target};
 use crate::upkeep::trim::{self, Trim};
@@ -21,6 +22,7 @@ pub(crate) struct Kind {
     type_name: &'static str,
     subject: Find,
     pub deliver: Deliver,
+    pub check: Check,
     /// If the kind has opted in.
     pub trim: Option<Trim>,
     /// The longest history that the next build will have to replay whole.
@@ -77,6 +79,7 @@ impl Kinds {
                 type_name,
                 subject: |index, key| Ok(target::<E>(index, key)?),
                 deliver: deliver::post::<E>,
+                check: typed::check::<E>,
                 trim: E::KEEP_EVENTS.map(|_| trim::by_key::<E> as Trim),
                 longest_history: AtomicU64::new(0),
                 failed_snapshots: AtomicU64::new(0),

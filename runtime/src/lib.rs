@@ -22,6 +22,7 @@ mod admission;
 #[cfg(feature = "bench")]
 pub mod bench;
 mod builder;
+pub mod check;
 mod clock;
 mod commit;
 mod config;
@@ -30,7 +31,6 @@ mod decide;
 mod deferred;
 mod env;
 mod error;
-#[cfg(feature = "inspect")]
 mod extent;
 mod handle;
 mod history;
