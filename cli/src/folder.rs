@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use annalist::inspect::{Inspector, Time};
-use annalist::store::{self, Backup};
+use annalist::inspect::{Inspector, Time, relist};
+use annalist::store::{self, Backup, RocksStore, Store};
 use indicatif::HumanBytes;
 use serde_json::{Value, json};
 
@@ -91,6 +91,12 @@ fn new_store(dir: &Path) -> Result<(Value, Vec<(&'static str, String)>), Failure
 
 pub fn salvage(dir: &Path, to: &Path, out: &mut Output) -> Result<(), Failure> {
     let salvaged = store::salvage(dir, to, Bar::for_store())?;
+    if salvaged.rows.is_none() {
+        let (store, mut bar) = (RocksStore::open(to, Default::default())?, Bar::new());
+        bar.show("listing keys", 0, 0);
+        relist(&store)?;
+        store.close()?;
+    }
     let (mut value, mut facts) = new_store(to)?;
     value["commits_lost"] = salvaged.commits_lost.into();
     value["entries_lost"] = salvaged.positions_lost.into();
@@ -106,7 +112,7 @@ pub fn salvage(dir: &Path, to: &Path, out: &mut Output) -> Result<(), Failure> {
         count => format!("{count}, from a damaged table onwards"),
     };
     let records = salvaged.rows.map_or(
-        "all: key lists, snapshots, trimmed states, receipts, timers, messages, checkpoints, views",
+        "all: snapshots, trimmed states, receipts, timers, messages, checkpoints, views",
         |_| "none",
     );
     facts.extend([
