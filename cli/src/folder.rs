@@ -78,8 +78,10 @@ pub fn restore(
     out.report(&value, facts)
 }
 
+type Facts = Vec<(&'static str, String)>;
+
 /// Where a restored or salvaged store ends.
-fn new_store(dir: &Path) -> Result<(Value, Vec<(&'static str, String)>), Failure> {
+fn new_store(dir: &Path) -> Result<(Value, Facts), Failure> {
     let position = Inspector::new(&*source::open(dir)?)?.position();
     let facts = vec![
         ("New store", dir.display().to_string()),
