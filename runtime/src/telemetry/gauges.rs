@@ -7,6 +7,7 @@ use std::time::Duration;
 use metrics::{counter, gauge};
 use tokio::time::{sleep, timeout};
 
+use crate::ReaderState;
 use crate::core::{Core, Life};
 use crate::deferred::parked;
 
@@ -55,5 +56,13 @@ fn publish(core: &Core) {
             .set(kind.longest_history.load(Relaxed) as f64);
         counter!("annalist_failed_snapshots_total", &label)
             .absolute(kind.failed_snapshots.load(Relaxed));
+    }
+    for reader in core.readers.statuses(core) {
+        let role = if reader.is_view { "view" } else { "consumer" };
+        let labels = [("name", reader.name), ("role", role.into())];
+        let stuck = matches!(reader.state, ReaderState::Failed | ReaderState::BackingOff);
+        gauge!("annalist_reader_lag", &labels).set(reader.lag as f64);
+        gauge!("annalist_reader_parked_keys", &labels).set(reader.parked as f64);
+        gauge!("annalist_reader_stuck", &labels).set(u8::from(stuck));
     }
 }
