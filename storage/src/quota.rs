@@ -3,6 +3,7 @@
 use crate::{Limit, Run, StoreError};
 
 /// What a read may still return. It always has room for a first result.
+#[derive(Clone)]
 pub(crate) struct Quota(Limit);
 
 impl Quota {

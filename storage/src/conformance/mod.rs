@@ -71,10 +71,12 @@ fn rows_last_until_they_expire(store: &impl Store) {
     for (key, expires) in [(b"past", 99), (b"next", 100)] {
         batch.write(T, RowWrite::Put { key, value: b"v", expires: Some(expires) });
     }
-    batch.put(T, b"ever", b"v");
+    store.commit(&batch).unwrap();
+    batch.clear();
+    batch.put(Table(1), b"ever", b"v");
     store.commit(&batch).unwrap();
     store.purge().unwrap();
-    let rows = store.scan(T, b"", b"", ALL).unwrap();
+    let rows = [Table(1), T].map(|table| store.scan(table, b"", b"", ALL).unwrap()).concat();
     assert_eq!(rows.iter().map(|(key, _)| &key[..]).collect::<Vec<_>>(), [b"ever", b"next"]);
 }
 

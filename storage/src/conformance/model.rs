@@ -5,10 +5,13 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use fastrand::Rng;
 
+use crate::quota::Quota;
 use crate::{Batch, Limit, RowWrite, Run, Store, StreamId, Table};
 
 const STREAMS: [u8; 6] = [0, 1, 2, 3, 254, 255];
-const TABLES: [Table; 3] = [Table(0), Table(1), Table(255)];
+/// Nearly all of its rows expire, though later than any batch's time.
+const EXPIRING: Table = Table(2);
+const TABLES: [Table; 4] = [Table(0), Table(1), EXPIRING, Table(255)];
 
 /// One entry, however a store splits its runs.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -78,6 +81,11 @@ impl Model {
         Self { rng: Rng::with_seed(seed), head: 0, log, versions, rows }
     }
 
+    /// How many rows there are, in all tables.
+    pub fn rows(&self) -> u64 {
+        self.rows.len() as u64
+    }
+
     /// Commits the next batch, and panics unless the store takes it.
     pub fn commit(&mut self, store: &impl Store) {
         assert_eq!(store.commit(&self.next_batch()).unwrap(), self.head);
@@ -91,6 +99,9 @@ impl Model {
         }
         for _ in 0..self.rng.usize(..4) {
             self.change_row(&mut batch);
+        }
+        for _ in 0..self.rng.usize(..6) {
+            self.put_expiring(&mut batch);
         }
         if self.rng.u8(..10) == 0 {
             let stream = self.stream();
@@ -115,8 +126,21 @@ impl Model {
         }
     }
 
+    fn put_expiring(&mut self, batch: &mut Batch) {
+        let table = if self.rng.u8(..40) == 0 { self.table() } else { EXPIRING };
+        // Some keys differ only after a long start.
+        let key = Bytes::from([vec![1; 9 * self.rng.usize(..2)], self.key().into()].concat());
+        let longest = if self.rng.u8(..8) == 0 { 30_000 } else { 40 };
+        let value = Bytes::from(vec![self.rng.u8(..); self.rng.usize(..longest)]);
+        batch.write(table, RowWrite::Put { key: &key, value: &value, expires: Some(u64::MAX - 1) });
+        self.rows.insert((table, key), value);
+    }
+
     fn change_row(&mut self, batch: &mut Batch) {
         let (table, key) = (self.table(), self.key());
+        if table == EXPIRING && self.rng.u8(..10) > 0 {
+            return;
+        }
         match self.rng.u8(..10) {
             0 => {
                 batch.write(table, RowWrite::DeletePrefix(&key));
@@ -148,9 +172,17 @@ impl Model {
                 let expected = self.log.iter().filter(|e| e.stream == id && e.version > after);
                 let found = read_stream(store, id, after, dice.limit());
                 assert!(found.iter().eq(expected), "stream {id:?} after {after}");
+
+                let most = dice.limit();
+                let page = store.stream(id, after, most).unwrap();
+                let count: usize = page.iter().map(|run| run.count as usize).sum();
+                let bytes: usize = page.iter().map(Run::size).sum();
+                let full = count >= most.count || bytes >= most.bytes;
+                assert!(full || count == found.len(), "stream {id:?} stops early after {after}");
             }
         }
-        let keys: Vec<_> = (0..20).map(|_| (dice.table(), dice.key())).collect();
+        let random = (0..20).map(|_| (dice.table(), dice.key()));
+        let keys: Vec<_> = random.chain(self.rows.keys().cloned()).collect();
         let borrowed: Vec<_> = keys.iter().map(|(table, key)| (*table, &key[..])).collect();
         let expected: Vec<_> = keys.iter().map(|key| self.rows.get(key).cloned()).collect();
         assert_eq!(store.get(&borrowed).unwrap(), expected);
@@ -161,6 +193,18 @@ impl Model {
                     .map(|((_, key), value)| (key.clone(), value.clone()))
                     .collect();
                 assert_eq!(store.scan(table, &prefix, &from, super::ALL).unwrap(), expected);
+
+                let most = dice.limit();
+                let mut quota = Quota::new(most);
+                let page = expected.into_iter().take_while(|(key, value)| {
+                    let room = !quota.is_spent();
+                    quota.spend(1, key.len() + value.len());
+                    room
+                });
+                assert!(
+                    page.eq(store.scan(table, &prefix, &from, most).unwrap()),
+                    "a page of rows"
+                );
             }
         }
     }

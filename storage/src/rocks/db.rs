@@ -7,10 +7,13 @@ use std::time::SystemTime;
 
 use rocksdb::{
     ColumnFamily, ColumnFamilyDescriptor, DBRawIteratorWithThreadMode, DBWithThreadMode, ErrorKind,
-    FlushOptions, Options, ReadOptions, SingleThreaded, WriteBatch, WriteOptions,
+    FlushOptions, IngestExternalFileOptions, Options, ReadOptions, SingleThreaded, SstFileWriter,
+    WriteBatch, WriteOptions,
 };
 
 use super::RocksOptions;
+use super::files::{self, Manifest};
+use super::folder::remove;
 use super::format::{self, Floors, Group, Head, damaged};
 use crate::{Incarnation, StoreError};
 
@@ -22,13 +25,14 @@ pub enum Family {
     Log,
     Streams,
     Meta,
+    Journal,
 }
 
 impl Family {
-    const ALL: [Self; 4] = [Self::Rows, Self::Log, Self::Streams, Self::Meta];
+    const ALL: [Self; 5] = [Self::Rows, Self::Log, Self::Streams, Self::Meta, Self::Journal];
 
     pub fn name(self) -> &'static str {
-        ["default", "log", "streams", "meta"][self as usize]
+        ["default", "log", "streams", "meta", "journal"][self as usize]
     }
 }
 
@@ -55,7 +59,7 @@ pub struct Db {
     pub raw: Raw,
     /// The time by which rows expire.
     pub clock: Arc<AtomicU64>,
-    pub stream_options: Options,
+    family_options: [Options; Family::ALL.len()],
     synced: WriteOptions,
 }
 
@@ -111,8 +115,8 @@ impl Db {
         })?;
         let mut synced = WriteOptions::default();
         synced.set_sync(true);
-        let stream_options = settings.family(Family::Streams, &cache, &clock);
-        Ok(Self { raw, clock, stream_options, synced })
+        let family_options = Family::ALL.map(|family| settings.family(family, &cache, &clock));
+        Ok(Self { raw, clock, family_options, synced })
     }
 
     pub fn family(&self, family: Family) -> &ColumnFamily {
@@ -122,6 +126,49 @@ impl Db {
     /// Every write is synced: a power cut could garble an unsynced one, which looks like damage.
     pub fn write(&self, batch: WriteBatch) -> Result<(), StoreError> {
         self.raw.write_opt(batch, &self.synced).map_err(failed)
+    }
+
+    /// Adds the rows that `fill` writes, in key order, to a file at `scratch`.
+    pub fn ingest(
+        &self,
+        family: Family,
+        scratch: &Path,
+        fill: impl FnOnce(&mut SstFileWriter<'_>) -> Result<(), StoreError>,
+    ) -> Result<(), StoreError> {
+        // A leftover may be a link to a file of the database, which must not be overwritten.
+        remove(scratch)?;
+        let mut file = SstFileWriter::create(&self.family_options[family as usize]);
+        file.open(scratch).map_err(failed)?;
+        fill(&mut file)?;
+        file.finish().map_err(failed)?;
+        let mut options = IngestExternalFileOptions::default();
+        options.set_move_files(true);
+        self.raw
+            .ingest_external_file_cf_opts(self.family(family), &options, vec![scratch])
+            .map_err(failed)
+    }
+
+    /// Writes a batch that counts on `family`'s ingested files. Only the manifest knows of those,
+    /// so the batch tells readers how much of it they need.
+    pub fn write_after_ingesting(
+        &self,
+        family: Family,
+        mut batch: WriteBatch,
+    ) -> Result<(), StoreError> {
+        let stamp = files::beside_writer(self.raw.path(), |manifest| Ok(Some(manifest.stamp())))?;
+        let key = [format::INGESTED, family.name().as_bytes()].concat();
+        batch.put_cf(self.family(Family::Meta), key, stamp);
+        self.write(batch)
+    }
+
+    /// Whether `manifest` has every ingested file that the WAL counts on.
+    pub fn is_ingested_by(&self, manifest: &Manifest) -> Result<bool, StoreError> {
+        let mut all = true;
+        self.meta_rows(format::INGESTED, |_, stamp| {
+            all &= *stamp <= *manifest.stamp();
+            Ok(())
+        })?;
+        Ok(all)
     }
 
     pub fn flush(&self) -> Result<(), StoreError> {
@@ -182,6 +229,20 @@ impl Db {
         value.ok_or_else(|| damaged(format!("the {} row is missing", key.escape_ascii())))
     }
 
+    fn meta_rows(
+        &self,
+        prefix: &[u8],
+        mut visit: impl FnMut(&[u8], &[u8]) -> Result<(), StoreError>,
+    ) -> Result<(), StoreError> {
+        self.rows(Family::Meta, uncached(), prefix, |key, value| {
+            if key.starts_with(prefix) {
+                visit(key, value).map(|()| Next::More)
+            } else {
+                Ok(Next::Stop)
+            }
+        })
+    }
+
     pub fn set_meta(&self, rows: &[(&[u8], &[u8])]) -> Result<(), StoreError> {
         let mut batch = WriteBatch::default();
         rows.iter().for_each(|(key, value)| batch.put_cf(self.family(Family::Meta), key, value));
@@ -203,12 +264,8 @@ impl Db {
 
     pub fn floors(&self) -> Result<Floors, StoreError> {
         let mut floors = Floors::new();
-        self.rows(Family::Meta, uncached(), format::FLOOR, |key, value| {
-            if !key.starts_with(format::FLOOR) {
-                return Ok(Next::Stop);
-            }
-            floors.extend([format::decode_floor(key, value)?]);
-            Ok(Next::More)
+        self.meta_rows(format::FLOOR, |key, value| {
+            format::decode_floor(key, value).map(|floor| floors.extend([floor]))
         })?;
         Ok(floors)
     }

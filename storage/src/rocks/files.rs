@@ -14,6 +14,7 @@ pub const CURRENT: &str = "CURRENT";
 #[derive(Clone, Debug, PartialEq)]
 pub struct Manifest {
     pub name: String,
+    number: u64,
     pub len: u64,
 }
 
@@ -29,7 +30,12 @@ impl Manifest {
         let name = format!("MANIFEST-{number:06}");
         let file = if_present(fs::metadata(database.join(&name))).at(database)?;
         let len = file.ok_or_else(|| damaged(format!("{name} is missing")))?.len();
-        Ok(Self { name, len })
+        Ok(Self { name, number, len })
+    }
+
+    /// Bytes that sort in the order in which a database's manifests come about.
+    pub fn stamp(&self) -> Vec<u8> {
+        [self.number, self.len].map(u64::to_be_bytes).concat()
     }
 }
 

@@ -15,6 +15,7 @@ pub const DATABASE: &str = "db";
 pub const MARK: &str = "mark";
 /// An index file on its way into the database.
 pub const INDEX_SCRATCH: &str = "index.tmp";
+pub const ROWS_SCRATCH: &str = "rows.tmp";
 /// Links to the files that a backup is copying.
 pub const BACKUP_SCRATCH: &str = "backup.tmp";
 /// The copy that a salvage works on.

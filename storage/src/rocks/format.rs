@@ -11,6 +11,7 @@ pub const VERSION: u32 = 1;
 
 pub const HEAD: &[u8] = b"head";
 pub const INDEXED: &[u8] = b"indexed";
+pub const INGESTED: &[u8] = b"ingested";
 pub const LINEAGE: &[u8] = b"lineage";
 pub const FLOOR: &[u8] = b"floor";
 
@@ -85,6 +86,59 @@ pub fn decode_row(stored: &[u8]) -> Result<(u64, &[u8]), StoreError> {
     let (expires, value) =
         stored.split_first_chunk().ok_or_else(|| damaged("a row is cut short"))?;
     Ok((u64::from_le_bytes(*expires), value))
+}
+
+/// One commit's expiring rows: a row of the journal.
+#[derive(Clone, Debug)]
+pub struct JournalPage(Bytes);
+
+impl JournalPage {
+    /// The page of these tables, keys, values and expiries, if there are any.
+    pub fn of<'a, I: Iterator<Item = (Table, &'a [u8], &'a [u8], u64)>>(
+        rows: impl Fn() -> I,
+    ) -> Option<Self> {
+        let len = rows().map(|(_, key, value, _)| 8 + 1 + key.len() + 8 + value.len()).sum();
+        let mut bytes = Vec::with_capacity(len);
+        for (table, key, value, expires) in rows() {
+            bytes.extend_from_slice(&(1 + key.len() as u32).to_le_bytes());
+            bytes.extend_from_slice(&(8 + value.len() as u32).to_le_bytes());
+            row_key(table, key, &mut bytes);
+            row_value(value, Some(expires), &mut bytes);
+        }
+        (len > 0).then(|| Self(bytes.into()))
+    }
+
+    pub fn decode(value: &[u8]) -> Result<Self, StoreError> {
+        let page = Self(unpack(value)?.into());
+        let whole: usize = page.rows().map(|(_, key, row)| 8 + key.len() + row.len()).sum();
+        if whole == page.0.len() { Ok(page) } else { Err(damaged("a journal page is garbled")) }
+    }
+
+    pub fn bytes(&self) -> &Bytes {
+        &self.0
+    }
+
+    fn try_row(&self, offset: usize) -> Option<(&[u8], &[u8])> {
+        let mut rest = &self.0[offset..];
+        let key = rest.try_get_u32_le().ok().filter(|&len| len >= 1)?;
+        let row = rest.try_get_u32_le().ok().filter(|&len| len >= 8)?;
+        Some((rest.split_off(..key as usize)?, rest.get(..row as usize)?))
+    }
+
+    /// The stored key and stored value at `offset`.
+    pub fn row(&self, offset: usize) -> (&[u8], &[u8]) {
+        self.try_row(offset).expect("a page holds whole rows")
+    }
+
+    /// Each row's offset, stored key and stored value.
+    pub fn rows(&self) -> impl Iterator<Item = (usize, &[u8], &[u8])> {
+        let mut next = 0;
+        std::iter::from_fn(move || {
+            let (offset, (key, row)) = (next, self.try_row(next)?);
+            next += 8 + key.len() + row.len();
+            Some((offset, key, row))
+        })
+    }
 }
 
 /// The least key above all that start with `prefix`, if there is one.

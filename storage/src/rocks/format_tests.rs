@@ -6,10 +6,12 @@ use proptest::test_runner::RngSeed;
 use rocksdb::WriteBatch;
 
 use super::db::{Access, Db, Family, Next, uncached};
+use super::files::Manifest;
 use super::folder::{self, DATABASE};
-use super::format::{self, Floors, Group, Head};
+use super::format::{self, Floors, Group, Head, JournalPage};
 use super::mark::Mark;
 use super::pack::{Packer, unpack};
+use super::writer::Writer;
 use crate::conformance::{Model, read_stream};
 use crate::{
     Batch, Incarnation, Limit, RocksOptions, RocksStore, RowWrite, Store, StoreError, StreamId,
@@ -45,6 +47,7 @@ fn stored_bytes_are_those_of_format_1() {
     batch.time = 9;
     batch.write(Table(7), RowWrite::Put { key: b"e", value: b"v", expires: Some(10) });
     batch.put(Table(7), b"k", b"v");
+    batch.write(Table(8), RowWrite::Put { key: b"j", value: b"v", expires: Some(11) });
     batch.truncate(A, 2);
     store.commit(&batch).unwrap();
     store.close().unwrap();
@@ -52,8 +55,11 @@ fn stored_bytes_are_those_of_format_1() {
     let db = raw(dir.path());
     let lineage = [Incarnation { id: 5, after: 0 }, Incarnation { id: 6, after: 1 }];
     db.set_meta(&[(format::LINEAGE, &format::encode_lineage(&lineage))]).unwrap();
+    // The manifest's number and length are up to RocksDB.
+    let stamp = db.raw.get_cf(db.family(Family::Meta), b"ingestedstreams").unwrap().unwrap();
+    assert_eq!((stamp.len(), &stamp[..7]), (16, &[0; 7][..]));
     let mut found = Vec::new();
-    for family in [Family::Rows, Family::Log, Family::Streams, Family::Meta] {
+    for family in [Family::Rows, Family::Log, Family::Streams, Family::Meta, Family::Journal] {
         let visit = |key: &[u8], value: &[u8]| {
             found.push(format!("{}:{}={}", family.name(), hex(key), hex(value)));
             Ok(Next::More)
@@ -70,8 +76,10 @@ fn stored_bytes_are_those_of_format_1() {
         format!("meta: 666c6f6f72 {id} = 0200000000000000"),
         "meta: 68656164 = 0200000000000000 0200000000000000 0900000000000000".into(),
         "meta: 696e6465786564 = 0200000000000000".into(),
+        format!("meta: 696e676573746564 73747265616d73 = {}", hex(&stamp)),
         "meta: 6c696e65616765 = 0500000000000000 0000000000000000 0600000000000000 0100000000000000"
             .into(),
+        "journal: 0000000000000002 = 00000000 02000000 09000000 08 6a 0b00000000000000 76".into(),
     ];
     assert_eq!(found, expected.map(|row: String| row.replace(' ', "")));
     let file = |name| std::fs::read(dir.path().join(name)).unwrap();
@@ -113,6 +121,42 @@ fn index_rows_that_overlap_are_read_and_purged_once() {
     store.purge().unwrap();
     model.check(&store);
     verify(&dir, drop).unwrap();
+}
+
+/// The state that a crash leaves between ingesting the journal's rows and deleting its pages.
+#[test]
+fn rows_that_are_both_in_the_journal_and_settled_count_once() {
+    let (dir, mut batch) = (tempfile::tempdir().unwrap(), Batch::default());
+    let store = RocksStore::open(&dir, RocksOptions::default()).unwrap();
+    batch.write(Table(1), RowWrite::Put { key: b"k", value: b"v", expires: Some(9) });
+    store.commit(&batch).unwrap();
+    store.purge().unwrap();
+    store.commit(&batch).unwrap();
+    assert_eq!(verify(&dir, drop).unwrap().rows, 1);
+    batch.clear();
+    batch.delete(Table(1), b"k");
+    store.commit(&batch).unwrap();
+    store.reopen().unwrap();
+    assert_eq!(store.get(&[(Table(1), b"k")]).unwrap(), [None]);
+}
+
+#[test]
+fn settling_the_journal_flushes_no_write_buffer_and_outdates_the_manifest() {
+    let (dir, mut batch) = (tempfile::tempdir().unwrap(), Batch::default());
+    drop(RocksStore::open(&dir, RocksOptions::default()).unwrap());
+    let writer = Writer::open(dir.path(), &RocksOptions::default()).unwrap();
+    for (table, expires) in [(1, None), (2, Some(9)), (3, None), (4, Some(9))] {
+        batch.write(Table(table), RowWrite::Put { key: b"k", value: b"v", expires });
+    }
+    writer.commit(&batch).unwrap();
+    let db = &writer.view.db;
+    let before = Manifest::of(db.raw.path()).unwrap();
+    assert!(db.is_ingested_by(&before).unwrap());
+    writer.view.settle_all().unwrap();
+    let buffered = db.raw.property_int_value("rocksdb.num-entries-active-mem-table");
+    assert_eq!(buffered.unwrap(), Some(2));
+    assert!(!db.is_ingested_by(&before).unwrap());
+    assert!(db.is_ingested_by(&Manifest::of(db.raw.path()).unwrap()).unwrap());
 }
 
 #[test]
@@ -182,6 +226,15 @@ proptest! {
         packed in near(Packer::default().pack(&two_entries().runs().repeat(99)).into()),
     ) {
         prop_assert!(unpack(&packed).map_or(true, |bytes| bytes.len() <= 255 * packed.len()));
+    }
+
+    #[test]
+    fn a_journal_page_gives_an_error_or_whole_rows(
+        value in near([&[0; 4][..], &b"\x02\0\0\0\x09\0\0\0tkexpiringv".repeat(2)].concat()),
+    ) {
+        if let Ok(page) = JournalPage::decode(&value) {
+            prop_assert!(page.rows().all(|(_, key, row)| !key.is_empty() && format::decode_row(row).is_ok()));
+        }
     }
 
     #[test]

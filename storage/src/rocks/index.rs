@@ -3,10 +3,9 @@
 
 use std::path::Path;
 
-use rocksdb::{IngestExternalFileOptions, SstFileWriter};
+use rocksdb::{SstFileWriter, WriteBatch};
 
 use super::db::{Db, Family, failed};
-use super::folder::remove;
 use super::format::{self, damaged, stream_key};
 use super::tail::Tail;
 use crate::run::Header;
@@ -20,36 +19,32 @@ const ROW_BYTES: usize = 32 << 10;
 pub fn write(db: &Db, tail: &Tail, scratch: &Path) -> Result<(), StoreError> {
     let nodes = tail.sorted();
     if !nodes.is_empty() {
-        // A leftover may be a link to a file of the database, which must not be overwritten.
-        remove(scratch)?;
-        let file = SstFileWriter::create(&db.stream_options);
-        file.open(scratch).map_err(failed)?;
-        let mut rows = Rows { file, row: Vec::new(), stream: StreamId([0; 16]), last_version: 0 };
-        for nodes in nodes.chunks(64) {
-            tail.prefetch(nodes);
-            for &node in nodes {
-                let (header, run) = tail.encoded(node);
-                rows.push(node.position, header, run)?;
+        db.ingest(Family::Streams, scratch, |file| {
+            let mut rows =
+                Rows { file, row: Vec::new(), stream: StreamId([0; 16]), last_version: 0 };
+            for nodes in nodes.chunks(64) {
+                tail.prefetch(nodes);
+                for &node in nodes {
+                    let (header, run) = tail.encoded(node);
+                    rows.push(node.position, header, run)?;
+                }
             }
-        }
-        rows.end_row()?;
-        rows.file.finish().map_err(failed)?;
-        let mut options = IngestExternalFileOptions::default();
-        options.set_move_files(true);
-        let family = db.family(Family::Streams);
-        db.raw.ingest_external_file_cf_opts(family, &options, vec![scratch]).map_err(failed)?;
+            rows.end_row()
+        })?;
     }
-    db.set_meta(&[(format::INDEXED, &tail.end().to_le_bytes())])
+    let mut batch = WriteBatch::default();
+    batch.put_cf(db.family(Family::Meta), format::INDEXED, tail.end().to_le_bytes());
+    db.write_after_ingesting(Family::Streams, batch)
 }
 
-struct Rows<'a> {
-    file: SstFileWriter<'a>,
+struct Rows<'a, 'b> {
+    file: &'a mut SstFileWriter<'b>,
     row: Vec<u8>,
     stream: StreamId,
     last_version: u64,
 }
 
-impl Rows<'_> {
+impl Rows<'_, '_> {
     fn push(&mut self, mut position: u64, mut rest: Header, run: &[u8]) -> Result<(), StoreError> {
         if rest.stream != self.stream {
             self.end_row()?;

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use super::db::{Db, Next, failed};
 use super::folder::{At, MARK, if_present};
 use super::format::damaged;
+use super::journal::Journal;
 use crate::StoreError;
 
 pub struct Mark {
@@ -68,5 +69,6 @@ pub fn check_whole(db: &Db, mark: u64) -> Result<(), StoreError> {
         }
     }
     check_reached(db, mark)?;
+    Journal::load(db)?;
     db.groups(db.indexed()?, db.head()?.position, |_| Ok(Next::More))
 }

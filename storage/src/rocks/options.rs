@@ -15,7 +15,7 @@ use super::format::decode_row;
 #[derive(Clone, Debug)]
 pub struct RocksOptions {
     /// About how many bytes the store keeps in memory: write buffers, block cache, and entries
-    /// that wait to be indexed. The default is 192 MiB, and less than 1 MiB counts as 1 MiB.
+    /// and rows that wait to be indexed. The default is 192 MiB, and less than 1 MiB counts as 1 MiB.
     pub memory: usize,
 }
 
@@ -31,14 +31,18 @@ impl RocksOptions {
         Self { memory }
     }
 
-    /// Of 48 shares, the cache has 14. Tails (6) and write buffers (6, 4, ½, ½) come in pairs: one
-    /// fills while the other is written.
+    /// Of 48 shares, the cache has 12. Tails (6), journals (4) and write buffers (3, 2, 2, ½, ½)
+    /// come in pairs: one fills while the other is written.
     fn shares(&self, shares: usize) -> usize {
         self.memory.max(1 << 20) / 48 * shares
     }
 
     pub(super) fn tail_bytes(&self) -> usize {
         self.shares(6)
+    }
+
+    pub(super) fn journal_bytes(&self) -> usize {
+        self.shares(4)
     }
 
     pub(super) fn database(&self) -> Options {
@@ -63,7 +67,7 @@ impl RocksOptions {
 
     pub(super) fn cache(&self) -> Cache {
         let mut options = LruCacheOptions::default();
-        options.set_capacity(self.shares(14));
+        options.set_capacity(self.shares(12));
         options.set_num_shard_bits(3);
         Cache::new_lru_cache_opts(&options)
     }
@@ -87,7 +91,7 @@ impl RocksOptions {
 
         match family {
             Family::Rows => {
-                options.set_write_buffer_size(self.shares(6));
+                options.set_write_buffer_size(self.shares(3));
                 options.set_memtable_prefix_bloom_ratio(0.03);
                 options.set_memtable_whole_key_filtering(true);
                 table.set_bloom_filter(10.0, false);
@@ -101,8 +105,8 @@ impl RocksOptions {
                     }
                 });
             }
-            Family::Log => {
-                options.set_write_buffer_size(self.shares(4));
+            Family::Log | Family::Journal => {
+                options.set_write_buffer_size(self.shares(2));
                 options.set_compression_type(DBCompressionType::None);
                 table.set_block_size(32 << 10);
             }

@@ -22,9 +22,9 @@ const STEP_RUNS: usize = 1 << 17;
 pub fn run(writer: &Writer) -> Result<(), StoreError> {
     let (view, db) = (&writer.view, &writer.view.db);
     let floors = view.floors.read().clone();
-    let mut families = vec![Family::Rows];
+    let mut families = vec![Family::Rows, Family::Journal];
+    view.settle_all()?;
     if !floors.is_empty() {
-        view.index_all()?;
         let (positions, index) = Default::default();
         Rewrite { writer, floors: &floors, positions, index }.run()?;
         families.extend([Family::Log, Family::Streams]);
@@ -34,7 +34,7 @@ pub fn run(writer: &Writer) -> Result<(), StoreError> {
     writer.drop_floors(&floors)?;
     compact(writer, Family::Meta)?;
     // Commits wait during the reopening, so leave it little to do.
-    view.index_all()?;
+    view.settle_all()?;
     db.flush()
 }
 

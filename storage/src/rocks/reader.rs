@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use bytes::Bytes;
 
 use super::RocksOptions;
-use super::db::{Access, Db, Next, failed, uncached};
+use super::db::{Access, Db, failed};
 use super::files::{self, Manifest};
 use super::folder::{self, At, DATABASE};
 use super::mark::{self, Mark};
@@ -44,10 +44,10 @@ impl Snapshot {
                 return Ok(None);
             }
             mark::check_reached(&db, mark)?;
-            let view = View::load(db, NEVER_INDEX)?;
-            if !at_rest && !has_latest_index_file(&view)? {
+            if !at_rest && !db.is_ingested_by(manifest)? {
                 return Ok(None);
             }
+            let view = View::load(db, NEVER_INDEX)?;
             files::sync_wals(&database)?;
             Ok(Some(Self { view, manifest: manifest.clone() }))
         })
@@ -68,22 +68,6 @@ impl Snapshot {
         }
         Ok(at_rest())
     }
-}
-
-/// The indexed position comes from the WAL, and the index's files from the manifest before it.
-fn has_latest_index_file(view: &View) -> Result<bool, StoreError> {
-    let indexed = view.db.indexed()?;
-    let mut found = indexed == 0;
-    view.db.groups(indexed.saturating_sub(1), indexed, |group| {
-        // A group that has been purged whole proves nothing.
-        let Some(run) = group.runs().last() else { return Ok(Next::Stop) };
-        view.stream_rows(run.stream, run.last_version(), uncached(), |_, _| {
-            found = true;
-            Ok(Next::Stop)
-        })?;
-        Ok(Next::Stop)
-    })?;
-    Ok(found)
 }
 
 impl RocksReader {

@@ -5,10 +5,14 @@
 
 use std::collections::BTreeMap;
 use std::ops::Bound::{Excluded, Included};
+use std::path::Path;
 
 use ahash::AHashMap;
 
+use super::backlog::Part;
+use super::db::Db;
 use super::format::Group;
+use super::index;
 use crate::quota::Quota;
 use crate::run::Header;
 use crate::{Run, StoreError, StreamId};
@@ -41,32 +45,36 @@ struct Chain {
     runs: u32,
 }
 
+impl Part for Tail {
+    fn successor(&self) -> Self {
+        let chains = AHashMap::with_capacity(self.chains.len());
+        Self { nodes: Vec::with_capacity(self.nodes.len()), chains, ..Self::new(self.end()) }
+    }
+
+    fn is_empty(&self) -> bool {
+        self.groups.is_empty()
+    }
+
+    fn bytes(&self) -> usize {
+        self.group_bytes
+            + self.groups.len() * 2 * size_of::<Group>()
+            + self.nodes.len() * size_of::<Node>()
+            + self.chains.len() * 2 * size_of::<(StreamId, Chain)>()
+    }
+
+    fn settle(&self, db: &Db, scratch: &Path) -> Result<(), StoreError> {
+        index::write(db, self, scratch)
+    }
+}
+
 impl Tail {
     pub fn new(after: u64) -> Self {
         let (groups, nodes, chains, signposts) = Default::default();
         Self { after, groups, group_bytes: 0, nodes, chains, signposts }
     }
 
-    /// The tail that continues this one, with room for as much, so that no commit has to grow it.
-    pub fn successor(&self) -> Self {
-        let chains = AHashMap::with_capacity(self.chains.len());
-        Self { nodes: Vec::with_capacity(self.nodes.len()), chains, ..Self::new(self.end()) }
-    }
-
     pub fn end(&self) -> u64 {
         self.groups.last().map_or(self.after, |group| group.last)
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.groups.is_empty()
-    }
-
-    /// About how much memory it takes.
-    pub fn bytes(&self) -> usize {
-        self.group_bytes
-            + self.groups.len() * 2 * size_of::<Group>()
-            + self.nodes.len() * size_of::<Node>()
-            + self.chains.len() * 2 * size_of::<(StreamId, Chain)>()
     }
 
     pub fn push(&mut self, group: Group) {

@@ -1,59 +1,46 @@
-//! What readers see: the database, the tails that its index does not cover, and the floors.
+//! What readers see: the database, the backlogs that have yet to reach it, and the floors.
 //!
-//! A frozen tail is dropped only once it is in the index, so a read that looks in memory first and
-//! on disk second misses nothing. Floors in memory only rise, so no purge can uncover an entry.
+//! Floors in memory only rise, so no purge can uncover an entry.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
-use bytes::Bytes;
-use parking_lot::{Mutex, RwLock};
+use parking_lot::RwLock;
 use rocksdb::ReadOptions;
 
-use super::db::{Db, Family, Next, failed};
-use super::folder::INDEX_SCRATCH;
+use super::backlog::Backlog;
+use super::db::{Db, Family, Next};
+use super::folder::{INDEX_SCRATCH, ROWS_SCRATCH};
 use super::format::{self, Floors, Group};
-use super::index;
+use super::journal::Journal;
 use super::tail::Tail;
 use crate::quota::{Quota, version_at};
-use crate::{Incarnation, Info, Limit, Page, Row, Run, StoreError, StreamId, Table};
+use crate::{Incarnation, Info, Limit, Page, Run, StoreError, StreamId};
 
 /// The tail's bound for those who cannot write. The store's writer has kept it short.
 pub const NEVER_INDEX: usize = usize::MAX;
 
 pub struct View {
-    pub db: Db,
+    pub db: Arc<Db>,
     pub floors: RwLock<Floors>,
     lineage: Vec<Incarnation>,
-    tails: RwLock<Tails>,
-    /// Where index files are made. Whoever holds it is indexing the frozen tail.
-    scratch: Mutex<PathBuf>,
+    pub tails: Arc<Backlog<Tail>>,
+    pub journal: Arc<Backlog<Journal>>,
 }
 
-struct Tails {
-    frozen: Option<Arc<Tail>>,
-    active: Tail,
-}
-
-impl Tails {
-    fn oldest_first(&self) -> impl Iterator<Item = &Tail> {
-        self.frozen.as_deref().into_iter().chain([&self.active])
-    }
-}
-
-fn next(quota: &Quota) -> Next {
+pub fn next(quota: &Quota) -> Next {
     if quota.is_spent() { Next::Stop } else { Next::More }
 }
 
 impl View {
     /// Indexes as it goes whenever the tail passes `tail_bytes`.
     pub fn load(db: Db, tail_bytes: usize) -> Result<Self, StoreError> {
+        let beside = |name| db.raw.path().with_file_name(name);
         let view = Self {
             floors: RwLock::default(),
             lineage: db.lineage()?,
-            tails: RwLock::new(Tails { frozen: None, active: Tail::new(db.indexed()?) }),
-            scratch: Mutex::new(db.raw.path().with_file_name(INDEX_SCRATCH)),
-            db,
+            tails: Arc::new(Backlog::new(Tail::new(db.indexed()?), beside(INDEX_SCRATCH))),
+            journal: Arc::new(Backlog::new(Journal::new(), beside(ROWS_SCRATCH))),
+            db: Arc::new(db),
         };
         view.catch_up(tail_bytes)?;
         Ok(view)
@@ -62,45 +49,24 @@ impl View {
     /// Takes in what the database has gained.
     pub fn catch_up(&self, tail_bytes: usize) -> Result<(), StoreError> {
         *self.floors.write() = self.db.floors()?;
+        self.journal.parts.write().active.catch_up(&self.db)?;
         self.db.groups(self.head(), self.db.head()?.position, |group| {
             self.push(group);
-            if self.tail_bytes() > tail_bytes {
-                self.index_all()?;
+            if self.tails.exceeds(tail_bytes) {
+                self.tails.settle_all(&self.db)?;
             }
             Ok(Next::More)
         })
     }
 
     pub fn push(&self, group: Group) {
-        self.tails.write().active.push(group);
+        self.tails.parts.write().active.push(group);
     }
 
-    pub fn tail_bytes(&self) -> usize {
-        self.tails.read().active.bytes()
-    }
-
-    /// Sets the active tail aside for indexing, unless an earlier one still waits for that.
-    pub fn freeze(&self) {
-        let Tails { frozen, active } = &mut *self.tails.write();
-        if frozen.is_none() && !active.is_empty() {
-            *frozen = Some(Arc::new(std::mem::replace(active, active.successor())));
-        }
-    }
-
-    /// Indexes the frozen tail, or waits for whoever is doing so.
-    pub fn index_frozen(&self) -> Result<(), StoreError> {
-        let scratch = self.scratch.lock();
-        let Some(frozen) = self.tails.read().frozen.clone() else { return Ok(()) };
-        index::write(&self.db, &frozen, &scratch)?;
-        self.tails.write().frozen = None;
-        Ok(())
-    }
-
-    /// Indexes every entry that was committed before the call.
-    pub fn index_all(&self) -> Result<(), StoreError> {
-        self.index_frozen()?;
-        self.freeze();
-        self.index_frozen()
+    /// Moves all that was committed before the call out of the backlogs.
+    pub fn settle_all(&self) -> Result<(), StoreError> {
+        self.tails.settle_all(&self.db)?;
+        self.journal.settle_all(&self.db)
     }
 
     pub fn floor(&self, id: StreamId) -> u64 {
@@ -108,7 +74,7 @@ impl View {
     }
 
     fn head(&self) -> u64 {
-        self.tails.read().active.end()
+        self.tails.parts.read().active.end()
     }
 
     pub fn info(&self) -> Info {
@@ -119,7 +85,7 @@ impl View {
         let after = after.max(self.floor(id));
         let Some(first) = after.checked_add(1) else { return Ok(Vec::new()) };
         let (mut recent, mut quota) = (Vec::new(), Quota::new(most));
-        for tail in self.tails.read().oldest_first() {
+        for tail in self.tails.parts.read().oldest_first() {
             tail.read(id, after, &mut quota, &mut recent)?;
         }
         if recent.first().is_some_and(|run| run.version == first) {
@@ -175,7 +141,8 @@ impl View {
         let head = self.head();
         while page.end < head {
             let end = page.end;
-            let recent = self.tails.read().oldest_first().find_map(|t| t.group_after(end).cloned());
+            let recent =
+                self.tails.parts.read().oldest_first().find_map(|t| t.group_after(end).cloned());
             let Some(group) = recent else {
                 self.db.groups(end, head, |group| take(&mut page, group))?;
                 break;
@@ -185,45 +152,5 @@ impl View {
             }
         }
         Ok(page)
-    }
-
-    pub fn get(&self, keys: &[(Table, &[u8])]) -> Result<Vec<Option<Bytes>>, StoreError> {
-        let mut joined = Vec::with_capacity(keys.iter().map(|(_, key)| 1 + key.len()).sum());
-        keys.iter().for_each(|&(table, key)| format::row_key(table, key, &mut joined));
-        let mut rest = &joined[..];
-        let keys = keys.iter().filter_map(|(_, key)| rest.split_off(..=key.len()));
-        let found = self.db.raw.batched_multi_get_cf(self.db.family(Family::Rows), keys, false);
-        let value = |stored: &[u8]| Ok(Bytes::copy_from_slice(format::decode_row(stored)?.1));
-        found
-            .into_iter()
-            .map(|row| row.map_err(failed)?.as_deref().map(value).transpose())
-            .collect()
-    }
-
-    pub fn scan(
-        &self,
-        table: Table,
-        prefix: &[u8],
-        from: &[u8],
-        most: Limit,
-    ) -> Result<Vec<Row>, StoreError> {
-        let (mut rows, mut quota) = (Vec::new(), Quota::new(most));
-        let first = prefix.max(from);
-        if !first.starts_with(prefix) {
-            return Ok(rows);
-        }
-        let mut key = Vec::new();
-        format::row_key(table, first, &mut key);
-        let mut options = ReadOptions::default();
-        if let Some(end) = format::past_prefix(&key[..=prefix.len()]) {
-            options.set_iterate_upper_bound(end);
-        }
-        self.db.rows(Family::Rows, options, &key, |key, stored| {
-            let (key, value) = (&key[1..], format::decode_row(stored)?.1);
-            quota.spend(1, key.len() + value.len());
-            rows.push((Bytes::copy_from_slice(key), Bytes::copy_from_slice(value)));
-            Ok(next(&quota))
-        })?;
-        Ok(rows)
     }
 }

@@ -1,32 +1,34 @@
-//! The commit path: one synced RocksDB batch, and then the tail.
+//! The commit path: one synced RocksDB batch, and then the backlogs.
 
 use std::path::Path;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::thread::JoinHandle;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
 use rocksdb::WriteBatch;
 
 use super::RocksOptions;
+use super::backlog::Settler;
 use super::db::{Access, Db, Family, failed, uncached};
 use super::files::{self, Manifest};
-use super::folder::{self, At, DATABASE, INDEX_SCRATCH};
-use super::format::{self, Floors, Group, Head};
+use super::folder::{self, DATABASE, INDEX_SCRATCH, ROWS_SCRATCH};
+use super::format::{self, Floors, Group, Head, JournalPage};
+use super::journal::{Journal, Tables};
 use super::mark::{self, Mark};
 use super::pack::Packer;
+use super::tail::Tail;
 use super::view::View;
 use crate::{Batch, CommitError, RowWrite, StoreError};
 
 /// RocksDB's C interface silently leaves out a value of 4 GiB.
 const MOST_BATCH_BYTES: usize = 2 << 30;
+/// At most this much is stored with a row, besides its key and value.
+const ROW_OVERHEAD: usize = 24;
 
 pub struct Writer {
-    pub view: Arc<View>,
+    pub view: View,
     /// Tells a purge to stop.
     pub stopping: AtomicBool,
-    tail_bytes: usize,
     state: Mutex<State>,
 }
 
@@ -34,16 +36,10 @@ struct State {
     head: Head,
     mark: Mark,
     packer: Packer,
-    indexer: Option<JoinHandle<Result<(), StoreError>>>,
+    tails: Settler<Tail>,
+    journal: Settler<Journal>,
     /// Why no more commits are taken.
     refusal: Option<StoreError>,
-}
-
-impl State {
-    fn join_indexer(&mut self) -> Result<(), StoreError> {
-        let panicked = |_| Err(StoreError::Io("indexing panicked".into()));
-        self.indexer.take().map_or(Ok(()), |thread| thread.join().unwrap_or_else(panicked))
-    }
 }
 
 impl Writer {
@@ -57,17 +53,21 @@ impl Writer {
     }
 
     pub fn new(db: Db, path: &Path, options: &RocksOptions) -> Result<Self, StoreError> {
-        folder::remove(&path.join(INDEX_SCRATCH))?;
+        [INDEX_SCRATCH, ROWS_SCRATCH]
+            .iter()
+            .try_for_each(|name| folder::remove(&path.join(name)))?;
         let head = db.head()?;
         db.clock.store(head.time, Relaxed);
-        let (mark, packer) = (Mark::open(path)?, Packer::default());
-        let state = State { head, mark, packer, indexer: None, refusal: None };
-        Ok(Self {
-            view: Arc::new(View::load(db, options.tail_bytes())?),
-            stopping: AtomicBool::new(false),
-            tail_bytes: options.tail_bytes(),
-            state: Mutex::new(state),
-        })
+        let view = View::load(db, options.tail_bytes())?;
+        let state = State {
+            head,
+            mark: Mark::open(path)?,
+            packer: Packer::default(),
+            tails: Settler::new(&view.db, &view.tails, options.tail_bytes()),
+            journal: Settler::new(&view.db, &view.journal, options.journal_bytes()),
+            refusal: None,
+        };
+        Ok(Self { view, stopping: AtomicBool::new(false), state: Mutex::new(state) })
     }
 
     pub fn commit(&self, batch: &Batch) -> Result<u64, CommitError> {
@@ -75,20 +75,37 @@ impl Writer {
         if let Some(refusal) = &state.refusal {
             return Err(CommitError::NotWritten(refusal.clone()));
         }
+        if batch.size() + ROW_OVERHEAD * batch.rows().len() > MOST_BATCH_BYTES {
+            let error = StoreError::Io("a commit may hold at most 2 GiB".into());
+            return Err(CommitError::NotWritten(error));
+        }
         let before = state.head;
         let position = before.position + batch.entries();
         let head = Head { commits: before.commits + 1, position, time: batch.time };
         let floors = self.raised_floors(batch);
-        let encoded = self
-            .make_room(state)
-            .and_then(|()| self.encode(batch, head, &floors, &mut state.packer));
-        if let Err(error) = view.db.write(encoded.map_err(CommitError::NotWritten)?) {
+        let (direct, page) = split_rows(batch);
+        self.make_room(state, &direct).map_err(CommitError::NotWritten)?;
+        let mut out =
+            self.encode(batch, head, &floors, &direct).map_err(CommitError::NotWritten)?;
+        let mut put = |family, key: u64, value: &[u8]| {
+            out.put_cf(view.db.family(family), key.to_be_bytes(), state.packer.pack(value));
+        };
+        if batch.entries() > 0 {
+            put(Family::Log, position, batch.runs());
+        }
+        if let Some(page) = &page {
+            put(Family::Journal, head.commits, page.bytes());
+        }
+        if let Err(error) = view.db.write(out) {
             state.refusal = Some(error.clone());
             return Err(CommitError::Unknown(error));
         }
 
         state.head = head;
         view.db.clock.store(head.time, Relaxed);
+        if let Some(page) = page {
+            view.journal.parts.write().active.push(head.commits, page);
+        }
         if !floors.is_empty() {
             view.floors.write().extend(floors);
         }
@@ -103,21 +120,14 @@ impl Writer {
         Ok(position)
     }
 
-    /// Hands a full tail to a thread that indexes it, once the previous one is done.
-    fn make_room(&self, state: &mut State) -> Result<(), StoreError> {
-        let full = self.view.tail_bytes() > self.tail_bytes;
-        if full || state.indexer.as_ref().is_some_and(JoinHandle::is_finished) {
-            state.join_indexer()?;
+    /// Bounds the backlogs, and keeps the journal from hiding later writes to `direct` tables.
+    fn make_room(&self, state: &mut State, direct: &Tables) -> Result<(), StoreError> {
+        let View { db, journal, .. } = &self.view;
+        if journal.parts.read().oldest_first().any(|part| part.tables.meet(direct)) {
+            journal.settle_all(db)?;
         }
-        if full {
-            self.view.index_frozen()?;
-            self.view.freeze();
-            let view = self.view.clone();
-            let thread = std::thread::Builder::new().name("annalist-index".into());
-            state.indexer =
-                Some(thread.spawn(move || view.index_frozen()).at(self.view.db.raw.path())?);
-        }
-        Ok(())
+        state.tails.make_room()?;
+        state.journal.make_room()
     }
 
     fn raised_floors(&self, batch: &Batch) -> Floors {
@@ -131,28 +141,20 @@ impl Writer {
         raised
     }
 
+    /// The rows of the `direct` tables, the floors and the head.
     fn encode(
         &self,
         batch: &Batch,
         head: Head,
         floors: &Floors,
-        packer: &mut Packer,
+        direct: &Tables,
     ) -> Result<WriteBatch, StoreError> {
-        if batch.size() > MOST_BATCH_BYTES {
-            return Err(StoreError::Io("a commit may hold at most 2 GiB".into()));
-        }
         let db = &self.view.db;
         let (rows, meta) = (db.family(Family::Rows), db.family(Family::Meta));
-        let mut out = WriteBatch::with_capacity_bytes(batch.size() + 16 * batch.rows().len() + 96);
-        if batch.entries() > 0 {
-            out.put_cf(
-                db.family(Family::Log),
-                head.position.to_be_bytes(),
-                packer.pack(batch.runs()),
-            );
-        }
+        let mut out =
+            WriteBatch::with_capacity_bytes(batch.size() + ROW_OVERHEAD * batch.rows().len() + 96);
         let mut row = Vec::new();
-        for (table, write) in batch.rows() {
+        for (table, write) in batch.rows().filter(|&(table, _)| direct.contains(table)) {
             let (RowWrite::Put { key, .. } | RowWrite::Delete(key) | RowWrite::DeletePrefix(key)) =
                 write;
             row.clear();
@@ -207,8 +209,8 @@ impl Writer {
         if state.refusal.replace(StoreError::Closed).is_some() {
             return Ok(());
         }
-        // If indexing failed, the next opening does it again.
-        let _ = state.join_indexer();
+        // If settling failed, the next opening does it again.
+        let _ = (state.tails.join(), state.journal.join());
         state.mark.set(state.head.commits)?;
         state.mark.sync()?;
         self.view.db.flush()
@@ -221,9 +223,21 @@ impl Writer {
     }
 }
 
-impl Drop for Writer {
-    fn drop(&mut self) {
-        // The thread shares the database, which must be closed before it can be opened again.
-        let _ = self.state.get_mut().join_indexer();
+/// The tables whose writes go straight to the rows, and a page of all the other writes.
+fn split_rows(batch: &Batch) -> (Tables, Option<JournalPage>) {
+    let mut direct = Tables::NONE;
+    for (table, write) in batch.rows() {
+        if !matches!(write, RowWrite::Put { expires: Some(_), .. }) {
+            direct.insert(table);
+        }
     }
+    let rows = || {
+        batch.rows().filter_map(|(table, write)| match write {
+            RowWrite::Put { key, value, expires } if !direct.contains(table) => {
+                Some((table, key, value, expires?))
+            }
+            _ => None,
+        })
+    };
+    (direct, JournalPage::of(rows))
 }

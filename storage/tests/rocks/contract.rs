@@ -19,6 +19,7 @@ fn everything_is_there_after_a_restart_with_less_memory() {
     for open in [open, open_small, open, open_small] {
         let store = open(dir.path());
         model.check(&store);
+        assert_eq!(verify(&dir, drop).unwrap().rows, model.rows());
         (0..80).for_each(|_| model.commit(&store));
     }
 }
@@ -40,6 +41,33 @@ fn no_read_misses_entries_that_are_moving_to_the_index() {
         }
     });
     assert_eq!(count_numbered(&store), 2000);
+}
+
+#[test]
+fn no_read_misses_expiring_rows_that_are_being_settled() {
+    let dir = tempdir().unwrap();
+    let (store, returned) = (open_small(dir.path()), AtomicU64::new(0));
+    std::thread::scope(|scope| {
+        let writer = scope.spawn(|| {
+            for n in 0..1000u64 {
+                let (key, value) = (&n.to_be_bytes(), &[7; 2000]);
+                commit(&store, |batch| {
+                    batch.write(T, RowWrite::Put { key, value, expires: Some(9) })
+                });
+                returned.store(n + 1, SeqCst);
+            }
+        });
+        while !writer.is_finished() {
+            let least = returned.load(SeqCst);
+            let first = least.saturating_sub(100);
+            let keys: Vec<_> = (first..least).map(u64::to_be_bytes).collect();
+            let wanted: Vec<_> = keys.iter().map(|key| (T, &key[..])).collect();
+            assert!(store.get(&wanted).unwrap().iter().all(Option::is_some));
+            let rows = store.scan(T, b"", &first.to_be_bytes(), ALL).unwrap();
+            assert!(rows.iter().map(|(key, _)| &key[..]).take(keys.len()).eq(&keys));
+        }
+    });
+    assert_eq!(verify(&dir, drop).unwrap().rows, 1000);
 }
 
 #[test]

@@ -46,6 +46,7 @@ fn it_loses_nothing_with_files_that_held_nothing() {
     }
     let (report, store) = salvaged(dir.path(), to.path());
     model.check(&store);
+    assert_eq!(report.rows, Some(model.rows()));
     assert_eq!((report.commits_lost, report.positions_lost, report.faults.len()), (0, 0, 3));
 }
 

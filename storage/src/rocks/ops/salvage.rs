@@ -12,10 +12,11 @@ use rocksdb::{DBRecoveryMode, WriteBatch};
 
 use super::{Progress, verify};
 use crate::rocks::RocksOptions;
-use crate::rocks::db::{Access, Db, Family, Next, uncached};
+use crate::rocks::db::{Access, Db, Family, Next};
 use crate::rocks::files::{self, CURRENT, Manifest};
 use crate::rocks::folder::{self, At, Contents, Folder, Origin, SALVAGE_SCRATCH};
 use crate::rocks::format::{Floors, Group, Head, damaged};
+use crate::rocks::journal;
 use crate::rocks::mark::Mark;
 use crate::rocks::pack::Packer;
 use crate::rocks::view::View;
@@ -231,10 +232,10 @@ fn copy_rows(
     progress: &mut dyn FnMut(Progress),
 ) -> Result<(), StoreError> {
     let (mut output, mut done) = (Output { db: new, batch: WriteBatch::default() }, 0);
-    old.rows(Family::Rows, uncached(), &[], |key, value| {
+    journal::all_rows(old, |key, value| {
         done += 1;
         progress(Progress { step: "copying rows", done, total });
-        output.put(Family::Rows, key, value).map(|()| Next::More)
+        output.put(Family::Rows, key, value)
     })?;
     output.write()
 }

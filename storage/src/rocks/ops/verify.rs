@@ -9,6 +9,7 @@ use super::Progress;
 use crate::rocks::RocksReader;
 use crate::rocks::db::{Db, Family, Next, uncached};
 use crate::rocks::format::{self, damaged};
+use crate::rocks::journal;
 use crate::rocks::view::View;
 use crate::{Run, StoreError, StreamId};
 
@@ -107,10 +108,10 @@ pub(super) fn check(
 
 pub(super) fn count_rows(db: &Db, progress: &mut dyn FnMut(Progress)) -> Result<u64, StoreError> {
     let mut rows = 0;
-    db.rows(Family::Rows, uncached(), &[], |_, stored| {
+    journal::all_rows(db, |_, stored| {
         rows += 1;
         progress(Progress { step: "checking rows", done: rows, total: 0 });
-        format::decode_row(stored).map(|_| Next::More)
+        format::decode_row(stored).map(drop)
     })?;
     Ok(rows)
 }
