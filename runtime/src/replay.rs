@@ -49,10 +49,17 @@ impl<E: Entity> Fold<E> {
         cached: bool,
     ) -> Result<Result<(E, u64), Error>, StoreError> {
         let id = self.target.name.id;
-        let rows = store.get(&[(SNAPSHOTS, &id.0), (BASES, &id.0)])?;
-        self.start(rows[0].as_deref().filter(|_| cached), rows[1].as_deref())?;
-        while self.step(store)? {}
-        Ok(self.state.map(|state| (state, self.version)))
+        loop {
+            let rows = store.get(&[(SNAPSHOTS, &id.0), (BASES, &id.0)])?;
+            self.start(rows[0].as_deref().filter(|_| cached), rows[1].as_deref())?;
+            while self.step(store)? {}
+            // A trim may have taken events away since the base was read.
+            let whole = self.state.is_ok() && self.version == self.until;
+            if whole || store.get(&[(BASES, &id.0)])?[0] == rows[1] {
+                return Ok(self.state.map(|state| (state, self.version)));
+            }
+            self = Self::new(self.target, self.until);
+        }
     }
 
     fn unreadable(&self, version: u64, cause: impl ToString) -> Error {

@@ -94,8 +94,15 @@ async fn one<E: Entity>(core: &Arc<Core>, target: Arc<Target<E>>) -> Result<u64,
     });
     let Some((base, through)) = read.await?.0.transpose()? else { return Ok(0) };
 
-    // Under a hold, no load is between reading the old base and the events after it.
+    // The fold can take long, and a reader may have started at an earlier position meanwhile.
+    let _no_reader_starts = core.view_starts.lock().await;
+    core.committer.settle().await?;
     let id = target.name.id;
+    if core.read(false, move |store| last_trimmable(store, id, keep)).await?.0 < through {
+        return Ok(0);
+    }
+
+    // Under a hold, no load is between reading the old base and the events after it.
     let trimmed = Hold::once(core, target.clone(), |desk, resident| {
         resident.check(&target.name)?;
         desk.draft().put(BASES, &id.0, &base);
