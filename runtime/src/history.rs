@@ -1,12 +1,13 @@
 //! Looking back: one entity's events, its past states, and a kind's keys.
 
+use std::future::ready;
 use std::ops::{Bound, RangeBounds};
 use std::time::{Duration, SystemTime};
 
 use annalist_entities::{Entity, Version};
 use annalist_storage::Limit;
 use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryStreamExt};
+use futures::{Stream, StreamExt, TryStreamExt};
 
 use crate::publish::follow::{self, Raw};
 use crate::publish::recorded::Change;
@@ -29,21 +30,17 @@ impl<E: Entity> Handle<E> {
             Bound::Unbounded => 0,
         };
         let (end, head) = (versions.end_bound().cloned(), self.runtime.position().index());
-        let within = move |event: &Recorded<E>| {
-            (Bound::Unbounded, end).contains(&u64::from(event.version))
-                && event.position.index() <= head
+        let within = move |raw: &Raw| {
+            raw.is_erasure() || (Bound::Unbounded, end).contains(&raw.version) && raw.index <= head
         };
-        self.stored_events(after, false)
-            .try_take_while(move |event| std::future::ready(Ok(within(event))))
-            .boxed()
+        // The end comes before decoding, so an unreadable event past it is no error.
+        self.decode(self.entries(after, false).try_take_while(move |raw| ready(Ok(within(raw)))))
     }
 
     /// The events whose time is in `times`. A clock can step back, so this reads the whole history.
     pub fn history_between(&self, times: impl RangeBounds<SystemTime>) -> Events<E> {
         let times = (times.start_bound().cloned(), times.end_bound().cloned());
-        self.history(..)
-            .try_filter(move |event| std::future::ready(times.contains(&event.time)))
-            .boxed()
+        self.history(..).try_filter(move |event| ready(times.contains(&event.time))).boxed()
     }
 
     /// The events after version `after`, and then each new one as it is committed.
@@ -51,8 +48,8 @@ impl<E: Entity> Handle<E> {
     /// It ends after an error, which is [`Error::Erased`] if the entity is erased, and when the
     /// runtime shuts down.
     pub fn events(&self, after: impl Into<Version>) -> Events<E> {
-        let events = self.stored_events(after.into().into(), true);
-        events.take_while(|event| std::future::ready(!matches!(event, Err(Error::Closed)))).boxed()
+        let events = self.decode(self.entries(after.into().into(), true));
+        events.take_while(|event| ready(!matches!(event, Err(Error::Closed)))).boxed()
     }
 
     /// The state as it was at `version`. It replays as much history as that takes, with no deadline.
@@ -78,7 +75,22 @@ impl<E: Entity> Handle<E> {
         }
     }
 
-    fn stored_events(&self, after: u64, follows: bool) -> Events<E> {
+    fn decode(
+        &self,
+        entries: impl Stream<Item = Result<Raw, Error>> + Send + 'static,
+    ) -> Events<E> {
+        let handle = self.clone();
+        until_error(entries.map(
+            move |raw| match raw?.decode::<E>(&handle.runtime.core().lineage)? {
+                Change::Event(event) => Ok(event),
+                Change::Erasure(erasure) => {
+                    Err(Error::Erased { entity: handle.address(), version: erasure.version })
+                }
+            },
+        ))
+    }
+
+    fn entries(&self, after: u64, follows: bool) -> BoxStream<'static, Result<Raw, Error>> {
         let pages = stream::try_unfold(
             (self.clone(), after, false),
             move |(handle, after, begun)| async move {
@@ -94,17 +106,11 @@ impl<E: Entity> Handle<E> {
                         cause,
                     });
                 }
-                let (next, owner) = ((handle.clone(), last.version, true), handle);
-                let decode = move |raw: Raw| match raw.decode::<E>(&owner.runtime.core().lineage)? {
-                    Change::Event(event) => Ok(event),
-                    Change::Erasure(erasure) => {
-                        Err(Error::Erased { entity: owner.address(), version: erasure.version })
-                    }
-                };
-                Ok(Some((stream::iter(entries.into_iter().map(decode)), next)))
+                let next = (handle, last.version, true);
+                Ok(Some((stream::iter(entries).map(Ok), next)))
             },
         );
-        until_error(pages.try_flatten())
+        pages.try_flatten().boxed()
     }
 
     /// The entries after `after`. Empty at the end, unless it `follows`.
