@@ -5,10 +5,12 @@ use std::time::SystemTime;
 use annalist_entities::decide::apply_encoded;
 use annalist_entities::{Entity, Fault, Version, catch, codec};
 use annalist_storage::Limit;
+use rmpv::Value;
 
+use crate::address::digest;
 use crate::order::draft_events;
 use crate::partition::hold::Hold;
-use crate::record::{Entry, Record};
+use crate::record::{Entry, Hash, Record};
 use crate::{Error, Handle, clock};
 
 /// One commit of an import, at most.
@@ -45,7 +47,7 @@ impl<E: Entity> Handle<E> {
         }
         while history.peek().is_some() {
             let (mut chunk, mut bytes) = (Vec::new(), 0);
-            let most = CHUNK.bytes.min(self.runtime.core().config.limits.commit / 4);
+            let most = CHUNK.bytes.min(self.runtime.core().config.limits.commit.div_ceil(4).max(1));
             while chunk.len() < CHUNK.count
                 && bytes < most
                 && let Some(event) = history.next()
@@ -79,12 +81,6 @@ impl<E: Entity> Handle<E> {
     }
 
     async fn has_event(&self, version: u64, (time, bytes): Timed) -> Result<bool, Error> {
-        // A map's entries may be written in another order by each run.
-        let sorted = |bytes: &[u8]| {
-            let mut sorted = bytes.to_vec();
-            sorted.sort_unstable();
-            sorted
-        };
         let id = self.target.name.id;
         let compare = self.runtime.core().query(move |store| {
             let runs = store.stream(id, version - 1, Limit { count: 1, bytes: 1 })?;
@@ -92,7 +88,7 @@ impl<E: Entity> Handle<E> {
             // It has been trimmed since.
             let Some(entry) = run.and_then(|run| run.entries().next()) else { return Ok(true) };
             Ok(matches!(Entry::read(entry?)?, Entry::Event(stored)
-                if stored.time == time && (stored.schema != E::SCHEMA || sorted(stored.payload) == sorted(&bytes))))
+                if stored.time == time && (stored.schema != E::SCHEMA || alike(stored.payload, &bytes))))
         });
         compare.await
     }
@@ -121,4 +117,22 @@ impl<E: Entity> Handle<E> {
         });
         Ok(appended.await?.0)
     }
+}
+
+/// Whether two encoded values are equal but for order: each run may write a map or a set in
+/// another, and a set is stored as a list.
+fn alike(one: &[u8], other: &[u8]) -> bool {
+    let read = |mut bytes| rmpv::decode::read_value(&mut bytes).ok().as_ref().map(fingerprint);
+    one == other || read(one).is_some_and(|one| Some(one) == read(other))
+}
+
+fn fingerprint(value: &Value) -> Hash {
+    let pair = |(key, value): &_| digest([fingerprint(key), fingerprint(value)].as_flattened());
+    let mut parts: Vec<Hash> = match value {
+        Value::Array(items) => items.iter().map(fingerprint).collect(),
+        Value::Map(entries) => entries.iter().map(pair).collect(),
+        scalar => return digest(format!("{scalar:?}").as_bytes()),
+    };
+    parts.sort_unstable();
+    digest(parts.as_flattened())
 }
