@@ -1,9 +1,11 @@
 //! Snapshots: a cache of a fold, which only the code that made it may use.
 
+use std::any::type_name;
 use std::sync::LazyLock;
 
 use annalist_entities::{Entity, catch, codec};
 
+use crate::address::digest;
 use crate::record::{Binding, Hash, Record, Snapshot};
 
 /// The largest state that gets a snapshot.
@@ -28,7 +30,9 @@ pub(crate) static BUILD: LazyLock<Hash> = LazyLock::new(|| {
 });
 
 pub(crate) fn binding<E: Entity>() -> Binding {
-    E::STATE_VERSION.map_or_else(|| Binding::Build(*BUILD), Binding::StateVersion)
+    // One executable can host a kind with two types in turn, as a test of a migration does.
+    let build = || Binding::Build(digest(&[&BUILD[..], type_name::<E>().as_bytes()].concat()));
+    E::STATE_VERSION.map_or_else(build, Binding::StateVersion)
 }
 
 /// The row for `state`, unless the state would come back from it changed.
