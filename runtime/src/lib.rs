@@ -49,6 +49,8 @@ mod position;
 mod publish;
 mod read;
 mod record;
+#[cfg(test)]
+mod record_tests;
 mod replay;
 mod request;
 mod resident;
