@@ -5,3 +5,7 @@ pub mod account;
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/mechanisms.md")]
 struct Mechanisms;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/evolving.md")]
+struct Evolving;
