@@ -30,7 +30,6 @@ impl Builder {
 impl Core {
     /// Makes `span` under the trace that this stored metadata belongs to, if it belongs to one.
     #[inline]
-
     pub(crate) fn continue_trace(&self, metadata: &[u8], span: impl FnOnce() -> Span) -> Span {
         if metadata.is_empty() || !tracing::span_enabled!(tracing::Level::INFO) {
             return span();
