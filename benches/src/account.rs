@@ -130,8 +130,13 @@ pub struct Bank {
 impl Bank {
     /// A new store with the default settings, in which each key has had one deposit.
     pub async fn open(round: &Round, keys: Keys) -> Result<Self> {
-        let mut bank = Self::empty(round, builder()).await?;
-        bank.fill(key_count(keys), key_count(keys)).await?;
+        Self::filled(round, builder(), key_count(keys), key_count(keys)).await
+    }
+
+    /// A new store with so many deposits, to so many keys in turn.
+    pub async fn filled(round: &Round, builder: Builder, keys: u64, deposits: u64) -> Result<Self> {
+        let mut bank = Self::empty(round, builder).await?;
+        bank.fill(keys, deposits).await?;
         Ok(bank)
     }
 
@@ -166,18 +171,20 @@ impl Bank {
         Ok(run)
     }
 
+    /// Counts deposits of 1 that were made in another way.
     pub fn deposited(&mut self, count: u64) {
         self.events += count;
         self.balance += count as i64;
     }
 
-    /// Closes the store, opens it again, and compares it with what was answered.
+    /// Closes the store, opens it again, and compares it with what was answered. Then it removes
+    /// the store, so that the disk has nothing of it to write during the next run.
     pub async fn check(self) -> Result<()> {
         self.runtime.shutdown().await?;
         let expected = (self.events, self.balance);
         let found = totals(&self.folder, self.keys).await?;
         ensure!(found == expected, "events and balance: {expected:?} answered, {found:?} stored");
-        Ok(())
+        Ok(std::fs::remove_dir_all(self.folder)?)
     }
 }
 

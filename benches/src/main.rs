@@ -4,6 +4,7 @@
 //! process of its own, so that none inherits another's heap, threads or metrics recorder.
 
 mod account;
+mod entities;
 mod options;
 #[cfg(feature = "peers")]
 mod peers;
@@ -11,6 +12,7 @@ mod process;
 mod round;
 mod row;
 mod scenarios;
+mod stamped;
 mod summary;
 
 use std::env;

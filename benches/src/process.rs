@@ -1,8 +1,10 @@
 //! What Linux says about a process.
 
 use std::fs;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
+use rustix::time::{ClockId, clock_gettime};
 
 /// This process's resident set, in bytes.
 pub fn resident() -> Result<u64> {
@@ -11,7 +13,17 @@ pub fn resident() -> Result<u64> {
 
 /// The most that this process's resident set has been.
 pub fn peak() -> Result<u64> {
-    status(std::process::id(), "VmHWM:")
+    peak_of(std::process::id())
+}
+
+/// The same for a process that is running. What `wait4` reports would include its parent's peak.
+pub fn peak_of(process: u32) -> Result<u64> {
+    status(process, "VmHWM:")
+}
+
+/// The CPU time of all this process's threads.
+pub fn cpu_time() -> Result<Duration> {
+    Ok(clock_gettime(ClockId::ProcessCPUTime).try_into()?)
 }
 
 fn status(process: u32, field: &str) -> Result<u64> {

@@ -39,6 +39,11 @@ impl Round {
         Keys::Uniform(self.scaled(100_000))
     }
 
+    /// One key and many, each with its name.
+    pub fn spreads(&self) -> [(&'static str, Keys); 2] {
+        [("1 key", Keys::Hot), ("100,000 keys", self.many_keys())]
+    }
+
     pub fn time(&self) -> Duration {
         Duration::from_secs_f64(self.options.seconds)
     }

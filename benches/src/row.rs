@@ -41,6 +41,12 @@ impl Figure {
     }
 }
 
+/// The time that this share of them is within.
+pub fn quantile(times: &mut [Duration], share: f64) -> Duration {
+    times.sort_unstable();
+    times[((times.len() as f64 * share).ceil() as usize).max(1) - 1]
+}
+
 impl From<Duration> for Figure {
     fn from(time: Duration) -> Self {
         Self::new(time.as_secs_f64(), Unit::Seconds)
@@ -50,6 +56,12 @@ impl From<Duration> for Figure {
 impl From<&Measured> for Figure {
     fn from(run: &Measured) -> Self {
         Self::rate(run.counts.committed, run.elapsed).with_latency(run.latency.p50, run.latency.p99)
+    }
+}
+
+impl From<Measured> for Figure {
+    fn from(run: Measured) -> Self {
+        Self::from(&run)
     }
 }
 
@@ -116,6 +128,11 @@ impl Row {
 
     pub fn at_most(self, ratio: f64) -> Self {
         Self { target: Some(Target::AtMost(ratio)), ..self }
+    }
+
+    /// Memory counts as level if several times the work adds at most a quarter to its peak.
+    pub fn level(work: impl Into<String>, peak: u64, against: &str, earlier: u64) -> Self {
+        Self::new(work, Figure::bytes(peak)).against(against, Some(Figure::bytes(earlier))).at_most(1.25)
     }
 
     pub fn within(self, limit: Figure) -> Self {

@@ -26,7 +26,7 @@ macro_rules! peer {
         let side = crate::peers::$module::$run($round, $($argument),*);
         #[cfg(not(feature = "peers"))]
         let side = async { anyhow::bail!("this build has no peers: use ./dev bench, or --no-peer") };
-        $round.peer::<annalist::bench::Measured>(side).await?.as_ref().map(Figure::from)
+        $round.peer::<annalist::bench::Measured>(side).await?
     }};
 }
 

@@ -1,6 +1,12 @@
 //! Every scenario, by group.
 
+mod across;
 mod core;
+mod data;
+mod publish;
+mod service;
+
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use futures::future::LocalBoxFuture;
@@ -22,6 +28,10 @@ impl Scenario {
     const fn once(self) -> Self {
         Self { rounds: 1, ..self }
     }
+
+    const fn apart(self) -> Self {
+        Self { apart: true, ..self }
+    }
 }
 
 macro_rules! scenario {
@@ -37,7 +47,13 @@ macro_rules! scenario {
 }
 use scenario;
 
-const GROUPS: &[(&str, &[Scenario])] = &[("core", core::SCENARIOS)];
+const GROUPS: &[(&str, &[Scenario])] = &[
+    ("core", core::SCENARIOS),
+    ("data", data::SCENARIOS),
+    ("publish", publish::SCENARIOS),
+    ("across", across::SCENARIOS),
+    ("service", service::SCENARIOS),
+];
 
 /// The scenarios that these names and groups stand for.
 pub fn select(names: &[String]) -> Result<Vec<&'static Scenario>> {
@@ -57,4 +73,18 @@ pub fn help() -> String {
         format!("Group {group}:\n{}", lines.collect::<String>())
     };
     GROUPS.iter().map(group).collect::<Vec<_>>().join("\n")
+}
+
+/// Waits until a count reaches its goal, and fails if it stands still for half a minute.
+async fn reach(goal: u64, count: impl Fn() -> u64) -> Result<()> {
+    let (mut last, mut since) = (count(), Instant::now());
+    while last < goal {
+        tokio::time::sleep(Duration::from_millis(2)).await;
+        let now = count();
+        if now > last {
+            (last, since) = (now, Instant::now());
+        }
+        ensure!(since.elapsed() < Duration::from_secs(30), "stuck at {last} of {goal}");
+    }
+    Ok(())
 }
