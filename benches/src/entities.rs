@@ -41,7 +41,8 @@ impl Entity for Stock {
     fn apply(&mut self, change: &Change) {
         match *change {
             Change::List { items } => {
-                self.0.extend((0..items).map(|item| Item { name: format!("{item:035}"), count: 0 }));
+                self.0
+                    .extend((0..items).map(|item| Item { name: format!("{item:035}"), count: 0 }));
             }
             Change::Receive { item, .. } => self.0[item as usize].count += 1,
         }

@@ -132,7 +132,9 @@ impl Row {
 
     /// Memory counts as level if several times the work adds at most a quarter to its peak.
     pub fn level(work: impl Into<String>, peak: u64, against: &str, earlier: u64) -> Self {
-        Self::new(work, Figure::bytes(peak)).against(against, Some(Figure::bytes(earlier))).at_most(1.25)
+        Self::new(work, Figure::bytes(peak))
+            .against(against, Some(Figure::bytes(earlier)))
+            .at_most(1.25)
     }
 
     pub fn within(self, limit: Figure) -> Self {

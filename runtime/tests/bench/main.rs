@@ -1,0 +1,7 @@
+//! The load driver.
+
+#![cfg(feature = "bench")]
+
+mod driving;
+mod keys;
+mod reports;
