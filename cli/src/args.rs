@@ -135,4 +135,6 @@ pub enum Command {
         /// The new store's folder, which must be missing or empty
         to: PathBuf,
     },
+    /// Measure commands on the disk that has DIR, in scratch stores that are removed afterwards
+    Bench(crate::bench::Options),
 }

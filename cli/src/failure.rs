@@ -11,10 +11,11 @@ pub enum Failure {
     Exit(Code, String),
 }
 
-/// `--help` and docs/operations.md list these. clap exits with 2.
+/// `--help` and docs/operations.md list these.
 #[derive(Clone, Copy)]
 pub enum Code {
     Failed = 1,
+    Usage = 2,
     NotFound = 3,
     Damaged = 4,
     Refused = 5,

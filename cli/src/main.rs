@@ -1,6 +1,7 @@
 //! The `annalist` command. It uses only the library's public API, and none of a service's types.
 
 mod args;
+mod bench;
 mod events;
 mod failure;
 mod folder;
@@ -49,5 +50,6 @@ fn run(command: Command, out: &mut Output) -> Result<(), Failure> {
         Command::Backups { from } => folder::backups(&from, out),
         Command::Restore { dir, from, number } => folder::restore(&dir, &from, number, out),
         Command::Salvage { dir, to } => folder::salvage(&dir, &to, out),
+        Command::Bench(options) => bench::run(&options, out),
     }
 }

@@ -176,7 +176,7 @@ async fn stall(round: &Round, keys: Keys) -> Result<Vec<Row>> {
     let shut = gate.clone();
     let hang = consumer(&bank.runtime, move |_| {
         let shut = shut.clone();
-        async move { Ok(drop(shut.acquire().await)) }
+        async move { shut.acquire().await.map(drop).or(Ok(())) }
     });
     let stalled = bank.runtime.consume(hang).await?;
     let (ours, early_peak, peak) = write(&mut bank).await?;

@@ -74,7 +74,8 @@ impl Bench {
     /// A call that fails is counted, and is no error. Nothing runs if a setting is wrong.
     ///
     /// # Cancel safety
-    /// Dropping the future stops the load and removes the scratch folder.
+    /// Dropping the future stops the load and removes the scratch folder, apart from any file
+    /// that the store is making at that moment.
     pub async fn run<F>(
         self,
         builder: impl Fn() -> Builder,

@@ -60,7 +60,9 @@ impl Plot {
         // Whole decades, so that even a single point lies between two labels.
         let decade = |power: f64| 10f64.powf(power);
         let (least, most) = ends.ok_or("it has no points")?;
-        Ok(decade((least / 1.05).log10().floor())..decade((most * 1.05).log10().ceil()))
+        let (low, high) = ((least / 1.05).log10().floor(), (most * 1.05).log10().ceil());
+        // Without a little room, rounding can put an end's label outside.
+        Ok(decade(low) * 0.999..decade(high) * 1.001)
     }
 
     fn draw(&self, svg: &mut String) -> Result<(), Box<dyn Error>> {
