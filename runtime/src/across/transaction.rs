@@ -1,6 +1,5 @@
 //! Optimistic transactions: read, think, then an atomic command that validates what was read.
 
-use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -36,13 +35,15 @@ impl Reads {
 /// # Cancel safety
 /// As for [`Atomic`](crate::Atomic): all of it happens, or none.
 #[must_use = "a transaction runs only when it is awaited"]
-pub struct Transaction<'a, F> {
+pub struct Transaction<'a, P> {
     runtime: Runtime,
-    body: F,
+    /// Boxed, or the compiler cannot prove that a future which awaits a borrowing body is `Send`.
+    body: Box<dyn FnMut(Reads) -> Run<'a, P> + Send + 'a>,
     attempts: u32,
     timeout: Option<Duration>,
-    borrows: PhantomData<&'a ()>,
 }
+
+type Run<'a, P> = BoxFuture<'a, Result<P, Error<AnyRejection>>>;
 
 impl Runtime {
     /// Runs `body`, and commits the participants that it returns if nothing that it read has
@@ -54,7 +55,7 @@ impl Runtime {
     ///
     /// It has no idempotency key, since a second run may decide otherwise. After an unknown
     /// outcome, `body` must be able to tell from what it reads whether its work is done.
-    pub fn transaction<'a, F, Body, P>(&self, body: F) -> Transaction<'a, F>
+    pub fn transaction<'a, F, Body, P>(&self, mut body: F) -> Transaction<'a, P>
     where
         F: FnMut(Reads) -> Body + Send + 'a,
         Body: Future<Output = Result<P, Error<AnyRejection>>> + Send + 'a,
@@ -62,15 +63,14 @@ impl Runtime {
     {
         Transaction {
             runtime: self.clone(),
-            body,
+            body: Box::new(move |reads| Box::pin(body(reads))),
             attempts: 10,
             timeout: None,
-            borrows: PhantomData,
         }
     }
 }
 
-impl<F> Transaction<'_, F> {
+impl<P> Transaction<'_, P> {
     /// How many times the body may run. 10 by default.
     pub fn attempts(mut self, attempts: u32) -> Self {
         self.attempts = attempts;
@@ -84,12 +84,7 @@ impl<F> Transaction<'_, F> {
     }
 }
 
-impl<'a, F, Body, P> IntoFuture for Transaction<'a, F>
-where
-    F: FnMut(Reads) -> Body + Send + 'a,
-    Body: Future<Output = Result<P, Error<AnyRejection>>> + Send + 'a,
-    P: Participants,
-{
+impl<'a, P: Participants> IntoFuture for Transaction<'a, P> {
     type Output = Result<P::Output, Error<AnyRejection>>;
     type IntoFuture = BoxFuture<'a, Self::Output>;
 

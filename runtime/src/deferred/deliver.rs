@@ -180,14 +180,15 @@ pub(crate) fn is_armed(timer: &Deferred, due: &Due) -> bool {
     matches!(timer.origin, Origin::Timer { arming, .. } if arming == due.arming)
 }
 
-/// Drafts what the message's sender asked to handle next, as a message from its target.
+/// Drafts what the message's sender asked to handle next, in a lane that belongs to its target.
 pub(crate) fn follow_up(draft: &mut Draft, message: &Deferred, accepted: bool, time: u64) {
     let Origin::Message { follow_ups: Some(next), .. } = message.origin else { return };
     let Some(command) = (if accepted { next.on_success } else { next.on_rejection }) else {
         return;
     };
-    let origin =
-        Origin::Message { sender: address::stream_id(message.target).0, time, follow_ups: None };
+    // Not the target's own id: a purge removes an erased entity's messages, and this is still owed.
+    let lane = address::digest(&address::stream_id(message.target).0);
+    let origin = Origin::Message { sender: lane, time, follow_ups: None };
     let (target, schema, metadata) = (next.sender, next.schema, message.metadata);
     draft.send(Deferred { target, schema, command, metadata, origin });
 }

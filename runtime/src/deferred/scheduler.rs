@@ -242,6 +242,11 @@ impl<'a> Sweep<'a> {
             Ok(()) => self.handled += 1,
             Err(Error::Closed) => {}
             Err(error) if error.is_transient() => self.left_behind = true,
+            // Without the entity's key, since the reason may be written after its purge.
+            Err(Error::Faulty { fault, .. }) => self.park(&row, &fault.to_string()),
+            Err(Error::Unreadable { version, cause, .. }) => {
+                self.park(&row, &format!("unreadable at version {version}: {cause}"));
+            }
             Err(error) => self.park(&row, &error.to_string()),
         }
     }

@@ -112,3 +112,16 @@ async fn a_backlog_for_a_locked_entity_stops_no_other() {
         rig.puppet("stuck").wait_until(|it| (it.notes.len() >= 6000).then(|| it.notes.clone()));
     assert_eq!(all.timeout(600 * SECOND).await.unwrap().value, Vec::from_iter(0..6000));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_follow_up_outlives_the_purge_of_its_target() {
+    let rig = Rig::open(simulated(1)).await;
+    rig.puppet("gone").erase().await.unwrap();
+    let sender = rig.puppet("p");
+    let lock = sender.lock().hold_for(3600 * SECOND).await.unwrap();
+    lock.send(sender.send(ask("gone", Do::Note(9), Do::Note(0), Do::Note(1)))).await.unwrap();
+    quiesce().await;
+    rig.runtime.purge().await.unwrap();
+    drop(lock);
+    assert_eq!(rig.final_notes("p").await, [1]);
+}

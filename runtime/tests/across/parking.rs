@@ -10,7 +10,7 @@ async fn a_parked_message_holds_back_its_own_lane_until_it_is_retried() {
     rig.tell("other", send("q", Do::Note(9))).await;
     let [parked] = &rig.final_parked().await[..] else { panic!("one is parked") };
     assert_eq!((parked.target.key(), &parked.timer), ("q", &None));
-    assert!(parked.reason.contains("not mended yet"));
+    assert!(parked.reason.contains("not mended yet") && !parked.reason.contains("\"q\""));
 
     assert!(rig.runtime.retry_parked(parked).await.unwrap());
     assert_eq!(rig.final_parked().await.len(), 1);

@@ -85,3 +85,16 @@ async fn a_body_that_hangs_ends_at_the_deadline() {
     let hung = rig.runtime.transaction(|_| std::future::pending::<Result<Returning<()>, _>>());
     assert_err!(hung.timeout(SECOND).await, Error::TimedOut { outcome: Outcome::NotCommitted, .. });
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_body_that_borrows_can_run_in_a_spawned_task() {
+    let rig = Rig::open(simulated(1)).await;
+    let task = tokio::spawn(async move {
+        let a = &rig.account("a");
+        let body = |reads: Reads| async move {
+            Ok(a.send(Deposit(1 + reads.read(a, |it| it.balance).await?)))
+        };
+        rig.runtime.transaction(body).await.unwrap().reply
+    });
+    assert_eq!(task.await.unwrap(), 1);
+}
