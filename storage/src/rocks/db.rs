@@ -1,5 +1,7 @@
 //! One open RocksDB database: its families, and the store's own rows in it.
 
+use std::fs::File;
+use std::io::{self, BufReader};
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -13,7 +15,7 @@ use rocksdb::{
 
 use super::RocksOptions;
 use super::files::{self, Manifest};
-use super::folder::remove;
+use super::folder::{At, remove};
 use super::format::{self, Floors, Group, Head, damaged};
 use crate::{Incarnation, StoreError};
 
@@ -59,7 +61,7 @@ pub struct Db {
     pub raw: Raw,
     /// The time by which rows expire.
     pub clock: Arc<AtomicU64>,
-    family_options: [Options; Family::ALL.len()],
+    ingested_options: [Options; Family::ALL.len()],
     synced: WriteOptions,
 }
 
@@ -115,8 +117,8 @@ impl Db {
         })?;
         let mut synced = WriteOptions::default();
         synced.set_sync(true);
-        let family_options = Family::ALL.map(|family| settings.family(family, &cache, &clock));
-        Ok(Self { raw, clock, family_options, synced })
+        let ingested_options = Family::ALL.map(|family| settings.ingested(family, &cache));
+        Ok(Self { raw, clock, ingested_options, synced })
     }
 
     pub fn family(&self, family: Family) -> &ColumnFamily {
@@ -137,10 +139,13 @@ impl Db {
     ) -> Result<(), StoreError> {
         // A leftover may be a link to a file of the database, which must not be overwritten.
         remove(scratch)?;
-        let mut file = SstFileWriter::create(&self.family_options[family as usize]);
+        let mut file = SstFileWriter::create(&self.ingested_options[family as usize]);
         file.open(scratch).map_err(failed)?;
         fill(&mut file)?;
         file.finish().map_err(failed)?;
+        // RocksDB has just evicted it from the page cache, and reads would fetch it block by block.
+        let warm = |file| io::copy(&mut BufReader::with_capacity(1 << 20, file), &mut io::sink());
+        File::open(scratch).and_then(warm).at(scratch)?;
         let mut options = IngestExternalFileOptions::default();
         options.set_move_files(true);
         self.raw

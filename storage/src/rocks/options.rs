@@ -72,38 +72,61 @@ impl RocksOptions {
         Cache::new_lru_cache_opts(&options)
     }
 
+    /// For the files that a family ingests. They are small and many, and every read asks each of
+    /// them, so their filters and indexes are in one piece.
+    pub(super) fn ingested(&self, family: Family, cache: &Cache) -> Options {
+        let mut options = self.tables(family, cache, BlockBasedOptions::default());
+        if family == Family::Rows {
+            // Their keys overlap, so a compaction soon rewrites them.
+            options.set_compression_type(DBCompressionType::None);
+        }
+        options
+    }
+
     /// Rows expire by `clock`.
     pub(super) fn family(&self, family: Family, cache: &Cache, clock: &Arc<AtomicU64>) -> Options {
+        // Partitions let indexes and filters outgrow the cache without thrashing it.
+        let mut table = BlockBasedOptions::default();
+        table.set_index_type(BlockBasedIndexType::TwoLevelIndexSearch);
+        table.set_partition_filters(true);
+        table.set_metadata_block_size(16 << 10);
+        let mut options = self.tables(family, cache, table);
+        if family == Family::Rows {
+            let clock = clock.clone();
+            options.set_compaction_filter("expiry", move |_, _: &[u8], stored: &[u8]| {
+                match decode_row(stored) {
+                    Ok((expires, _)) if expires < clock.load(Relaxed) => CompactionDecision::Remove,
+                    _ => CompactionDecision::Keep,
+                }
+            });
+        }
+        options
+    }
+
+    fn tables(&self, family: Family, cache: &Cache, mut table: BlockBasedOptions) -> Options {
         // Each deleted prefix in a write buffer slows every read of it.
         let mut options = (Options::default())
             .get_options_from_string("memtable_max_range_deletions=1000")
             .expect("RocksDB knows this option");
         options.set_compression_type(DBCompressionType::Lz4);
         options.set_write_buffer_size(self.shares(1) / 2);
+        if matches!(family, Family::Rows | Family::Streams) {
+            // Every ingested file overlaps all others, so merging few at a time is wasteful.
+            options.set_level_zero_file_num_compaction_trigger(8);
+            options.set_level_zero_slowdown_writes_trigger(32);
+            options.set_level_zero_stop_writes_trigger(48);
+            table.set_bloom_filter(10.0, false);
+        }
 
-        // Partitions let indexes and filters outgrow the cache without thrashing it.
-        let mut table = BlockBasedOptions::default();
         table.set_block_cache(cache);
         table.set_cache_index_and_filter_blocks(true);
         table.set_pin_l0_filter_and_index_blocks_in_cache(true);
-        table.set_index_type(BlockBasedIndexType::TwoLevelIndexSearch);
-        table.set_partition_filters(true);
 
         match family {
             Family::Rows => {
                 options.set_write_buffer_size(self.shares(3));
                 options.set_memtable_prefix_bloom_ratio(0.03);
                 options.set_memtable_whole_key_filtering(true);
-                table.set_bloom_filter(10.0, false);
-                let clock = clock.clone();
-                options.set_compaction_filter("expiry", move |_, _: &[u8], stored: &[u8]| {
-                    match decode_row(stored) {
-                        Ok((expires, _)) if expires < clock.load(Relaxed) => {
-                            CompactionDecision::Remove
-                        }
-                        _ => CompactionDecision::Keep,
-                    }
-                });
             }
             Family::Log | Family::Journal => {
                 options.set_write_buffer_size(self.shares(2));
@@ -112,11 +135,6 @@ impl RocksOptions {
             }
             Family::Streams => {
                 options.set_prefix_extractor(SliceTransform::create_fixed_prefix(16));
-                // Every ingested file overlaps all others, so merging few at a time is wasteful.
-                options.set_level_zero_file_num_compaction_trigger(8);
-                options.set_level_zero_slowdown_writes_trigger(32);
-                options.set_level_zero_stop_writes_trigger(48);
-                table.set_bloom_filter(10.0, false);
                 table.set_whole_key_filtering(false);
             }
             Family::Meta => {}
