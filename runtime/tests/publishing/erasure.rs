@@ -97,3 +97,20 @@ async fn a_parked_erasure_outlives_the_purge_without_its_key() {
     rig.wait(&consumer).await;
     assert_eq!(erasures.heard(), [(None, rig.tally("a").id())]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_key_that_is_retried_after_its_erasure_does_not_go_on_past_a_gap() {
+    let (rig, target, erasures) = (rig().await, Target::default(), Erasures::default());
+    target.refuse("a", 2);
+    rig.add("a", 2).await;
+    let consumer = rig.drain(erasures.of(target.consumer())).await;
+    consumer.pause().await.unwrap();
+    // The consumer reads this one ahead, and so still has it after the erasure.
+    rig.add("a", 1).await;
+    idle().await;
+    rig.tally("a").erase().await.unwrap();
+    consumer.retry(&consumer.parked(1).await.unwrap()[0]).await.unwrap();
+    consumer.resume().await.unwrap();
+    rig.wait(&consumer).await;
+    assert_eq!((target.of("a"), erasures.heard().len()), (vec![1], 1));
+}

@@ -50,10 +50,12 @@ async fn a_failed_read_that_the_handler_swallows_applies_nothing() {
     );
     rig.add("a", 3).await;
     let view = rig.build(careless).await;
-    let mut fault = Some(StoreFault::Fail);
-    rig.faults.intercept(move |op| fault.take_if(|_| op == Op::Get));
-    view.wait_for(rig.add("a", 1).await).await.unwrap();
-    assert_eq!(view.get("a").await.unwrap(), Some(4));
+    for (fault, count) in [(StoreFault::Fail, 4), (StoreFault::Panic, 5)] {
+        let mut fault = Some(fault);
+        rig.faults.intercept(move |op| fault.take_if(|_| op == Op::Get));
+        view.wait_for(rig.add("a", 1).await).await.unwrap();
+        assert_eq!(view.get("a").await.unwrap(), Some(count));
+    }
 }
 
 #[tokio::test(start_paused = true)]

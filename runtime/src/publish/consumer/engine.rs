@@ -10,6 +10,7 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 
 use super::control::Control;
+use super::cursors::State;
 use super::dispatch::Dispatcher;
 use super::lanes::LANE;
 use super::{Consumer, stored};
@@ -172,6 +173,10 @@ impl Engine {
         // Once the store has nothing more that the log has shown, the log takes over again.
         let behind = page.last().filter(|last| last.index <= read).map(|last| last.version);
         let wanted = |raw: &&Raw| raw.index <= read && consumer.routes.find(raw).is_some();
+        if let Some(erasure) = page.last().filter(|last| last.is_erasure() && last.index > read) {
+            // A page that was read before the erasure would go on after a gap.
+            lanes.cursors.set(key, erasure.version, State::Spent { until: erasure.index });
+        }
         lanes.drained.pop_front();
         lanes.refill(key, page.iter().filter(wanted).map(Raw::detached), behind);
         Ok(())

@@ -10,6 +10,7 @@ use annalist_storage::{Store, StoreError};
 use super::Value;
 use crate::BoxError;
 use crate::commit::Draft;
+use crate::env::guarded;
 use crate::tables::VIEWS;
 
 /// Changes of about this many bytes are committed before any more are made.
@@ -110,7 +111,7 @@ impl<'a, K: Key, V: Value> Rows<'a, K, V> {
         if before.next_back().is_some_and(|prefix| text.starts_with(prefix)) {
             return Ok(None);
         }
-        let row = self.store.get(&[(VIEWS, &self.row(text))]);
+        let row = guarded(|| self.store.get(&[(VIEWS, &self.row(text))]));
         let row = row.inspect_err(|error| self.failure = Some(error.clone()))?.pop().flatten();
         Ok(row.map(|row| codec::decode(&row)).transpose()?)
     }
