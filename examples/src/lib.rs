@@ -9,3 +9,8 @@ struct Mechanisms;
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/evolving.md")]
 struct Evolving;
+
+#[cfg(doctest)]
+#[cfg(feature = "nats")]
+#[doc = include_str!("../../docs/publishing.md")]
+struct Publishing;
