@@ -18,6 +18,7 @@ use serde::{Deserialize, Serialize};
 use super::tag::Tag;
 use super::{Problem, json};
 use crate::core::{Core, Life};
+use crate::inspect::Time;
 use crate::{Handle, Outcome, Position, Recorded};
 
 pub(super) const KEEP_ALIVE: Duration = Duration::from_secs(15);
@@ -154,11 +155,11 @@ fn frame<E: Entity>(core: &Core, recorded: &Recorded<E>) -> Result<Event, Proble
     struct Data<'a, T> {
         version: Version,
         position: Position,
-        time: String,
+        time: Time,
         event: &'a T,
     }
     let Recorded { version, position, time, event, .. } = recorded;
-    let time = humantime::format_rfc3339_micros(*time).to_string();
+    let time = Time(*time);
     let data = json::encode(&Data { version: *version, position: *position, time, event })
         .map_err(|cause| Problem::unrepresentable("event", Outcome::NotCommitted, &cause))?;
     Ok(Event::default().id(id(core, recorded).to_string()).data(String::from_utf8_lossy(&data)))

@@ -3,7 +3,7 @@
 //!
 //! [`Routes`] is a ready router for one kind. For routes of your own, it is made of three
 //! extractors, [`Keyed`], [`Call`] and [`JsonBody`], and three responses, [`Tagged`],
-//! [`EventStream`] and [`Problem`].
+//! [`EventStream`] and [`Problem`]. [`status_page`] is for operators.
 //!
 //! An ETag holds the store's incarnation and the entity's version, so one from history that a
 //! restore lost never matches. Preconditions are evaluated in the entity's turn, so nothing comes
@@ -16,6 +16,7 @@ mod json;
 mod keyed;
 mod problem;
 mod routes;
+mod status;
 mod tag;
 
 pub use self::call::{Call, Tagged};
@@ -24,3 +25,4 @@ pub use self::json::JsonBody;
 pub use self::keyed::Keyed;
 pub use self::problem::Problem;
 pub use self::routes::Routes;
+pub use self::status::status_page;
