@@ -14,3 +14,11 @@ struct Evolving;
 #[cfg(feature = "nats")]
 #[doc = include_str!("../../docs/publishing.md")]
 struct Publishing;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/http.md")]
+struct Http;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/observing.md")]
+struct Observing;

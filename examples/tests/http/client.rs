@@ -20,6 +20,16 @@ pub async fn soon<T>(work: impl IntoFuture<Output = T>) -> T {
     tokio::time::timeout(Duration::from_secs(60), work).await.expect("it ended in time")
 }
 
+/// Waits for what gives no signal.
+pub async fn eventually(mut is_so: impl AsyncFnMut() -> bool) {
+    soon(async {
+        while !is_so().await {
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+    })
+    .await
+}
+
 #[derive(Clone, Copy)]
 pub struct Client(pub SocketAddr);
 

@@ -1,5 +1,6 @@
 use futures::future::join_all;
 
+use crate::client::Headers;
 use crate::service::{Service, deposit, restored};
 
 const MATCH: &str = "if-match";
@@ -8,7 +9,7 @@ const NONE: &str = "if-none-match";
 #[tokio::test]
 async fn preconditions_follow_rfc_9110() {
     // The headers, with NOW and OLD for tags, and what a GET and a POST then get.
-    let cases: &[(&[(&str, &str)], u16, u16)] = &[
+    let cases: &[(Headers, u16, u16)] = &[
         (&[(MATCH, "NOW")], 200, 200),
         (&[(MATCH, "OLD")], 412, 412),
         (&[(MATCH, "*")], 200, 200),

@@ -9,7 +9,7 @@ pub const SECRET: &str = "/srv/secret/password";
 
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Oddity {
-    notes: Vec<Option<String>>,
+    pub notes: Vec<Option<String>>,
     ratio: f64,
     grid: BTreeMap<(u8, u8), u8>,
 }
@@ -20,6 +20,12 @@ pub enum Command {
     Divide(f64, f64),
     Place(u8, u8),
     Panic,
+    /// Notes the id of the trace that the handler runs in.
+    NoteTrace,
+    /// Sets a timer of this name, for now.
+    Later(String, Box<Command>),
+    /// Sends a message to the entity with the next number.
+    Relay(Box<Command>),
 }
 
 impl Entity for Oddity {
@@ -39,6 +45,12 @@ impl Entity for Oddity {
             Command::Divide(a, b) => {
                 cx.emit(Event::Divided(a / b));
                 return Ok(a / b);
+            }
+            Command::NoteTrace => cx.emit(Event::Noted(Some(crate::traces::current_trace()))),
+            Command::Later(name, command) => cx.set_timer(name, cx.now(), *command),
+            Command::Relay(command) => {
+                let (name, number) = cx.key().clone();
+                cx.send::<Self>((name, number + 1), *command);
             }
             Command::Panic => panic!("{SECRET}"),
         }
