@@ -6,7 +6,7 @@ use crate::record::{self, Entry, Record, Snapshot};
 use crate::tables::BASES;
 
 /// Enough for a short history to take one read.
-const PROBE: Limit = Limit { count: 32, bytes: 16 << 10 };
+const PROBE: Limit = Limit { count: 256, bytes: 16 << 10 };
 
 pub(crate) struct Extent {
     /// The version of its last entry.

@@ -29,7 +29,8 @@ pub async fn write(folder: &Path) -> Result<(), BoxError> {
 
     ann.send(Withdraw { amount: 6 }).await?;
     ann.send(Withdraw { amount: 500 }).idempotency_key("refused").await.expect_err("it is short");
-    bob.send(Deposit { amount: 20 }).await?;
+    // Large enough for its commit to be compressed.
+    bob.send(Deposit { amount: 20 }).metadata("note", "ab".repeat(1500)).await?;
     bob.send(Deposit { amount: 30 }).await?;
     going.send(Deposit { amount: 9 }).await?;
     going.erase().await?;

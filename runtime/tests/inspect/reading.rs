@@ -20,8 +20,8 @@ fn versions(entries: impl IntoIterator<Item = Entry>) -> Vec<u64> {
 async fn versions_are_found_at_any_length_of_history() {
     let rig = Rig::open(builder()).await;
     // Taking turns gives each event a run of its own.
-    for round in 1..=300 {
-        for length in [1, 31, 32, 33, 64, 65, 97, 300].into_iter().filter(|it| round <= *it) {
+    for round in 1..=800 {
+        for length in [1, 2, 255, 256, 257, 512, 513, 800].into_iter().filter(|it| round <= *it) {
             rig.account(&length.to_string()).send(Deposit(1)).await.unwrap();
         }
     }
