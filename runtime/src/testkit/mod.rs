@@ -1,7 +1,25 @@
 //! For tests of a service: stores that fail on demand, and a runtime that runs from a seed.
+//!
+//! [`Simulation`] puts your entities and consumers through faults and crashes, and checks them.
+//! Beneath it, [`simulate`] runs any [`Workload`], and [`script`] ends each write by hand.
+
+mod dice;
+mod report;
+mod script;
+mod simulation;
+mod storm;
+mod witness;
+mod world;
 
 pub use annalist_storage::{Fault as StoreFault, FaultyStore, Held, Op, conformance};
 
+pub use self::dice::Dice;
+pub use self::report::{Failure, Report};
+pub use self::script::{Writes, script};
+pub use self::simulation::Simulation;
+pub use self::storm::{Workload, simulate};
+pub use self::witness::Logged;
+pub use self::world::{Phase, World};
 use crate::{Builder, Runtime};
 
 impl Builder {

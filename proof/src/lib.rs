@@ -1,0 +1,18 @@
+//! Tests Annalist's promises from outside, on the public API. docs/promises.md is the guide.
+
+pub mod account;
+mod calls;
+mod model;
+pub mod orders;
+pub mod torture;
+pub mod workload;
+
+/// Returns this problem, unless the condition holds.
+macro_rules! ensure {
+    ($holds:expr, $($problem:tt)+) => {
+        if !$holds {
+            return Err(format!($($problem)+));
+        }
+    };
+}
+pub(crate) use ensure;

@@ -1,0 +1,7 @@
+//! The quick, fixed set of each proof. `./dev simulate` and `./dev torture` run longer ones.
+
+mod crashes;
+mod every_order;
+mod linearizability;
+mod simulation;
+mod users;
