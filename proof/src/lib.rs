@@ -4,8 +4,17 @@ pub mod account;
 mod calls;
 mod model;
 pub mod orders;
+pub mod stock;
 pub mod torture;
 pub mod workload;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/promises.md")]
+struct Promises;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/testing.md")]
+struct Testing;
 
 /// Returns this problem, unless the condition holds.
 macro_rules! ensure {

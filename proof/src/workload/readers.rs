@@ -107,7 +107,8 @@ impl Readers {
         if row.count != row.last + 1 - row.first {
             caller.world.fail(format_args!("the view did not get each event once: {row:?}"));
         }
-        if row.first == 1 {
+        // An erasure takes away the events that the view has not had yet.
+        if row.first == 1 && !is_erased(caller, number) {
             caller.saw("rows of the view", number, row.last, Some(row.state), position.index());
         }
         Some(())
@@ -177,6 +178,10 @@ impl Readers {
     }
 }
 
+fn is_erased(caller: &Caller, number: Number) -> bool {
+    Model::of(&caller.world).is_ok_and(|model| model.life(number).erased.is_some())
+}
+
 async fn handle(
     caller: Caller,
     seen: Arc<Mutex<Seen>>,
@@ -207,8 +212,7 @@ async fn handle(
         let handled = seen.handled.entry(account::number(&event.key)).or_default();
         if version > *handled + 1 {
             // Only an erasure may take events away from a consumer.
-            let number = account::number(&event.key);
-            if Model::of(world).is_ok_and(|model| model.life(number).erased.is_none()) {
+            if !is_erased(&caller, account::number(&event.key)) {
                 world.fail(format_args!("the consumer got {event:?} after version {handled}"));
             }
         } else if version <= *handled {

@@ -3,5 +3,6 @@
 mod crashes;
 mod every_order;
 mod linearizability;
+mod parsers;
 mod simulation;
 mod users;
