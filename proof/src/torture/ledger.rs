@@ -77,7 +77,7 @@ async fn send(runtime: &Runtime, id: u64) -> Result<Said, BoxError> {
     let request = |(number, action)| {
         runtime.entity::<Account>(account::key(number)).send(Command { id, action })
     };
-    let keyed = id % 2 == 0;
+    let keyed = id.is_multiple_of(2);
     loop {
         let atomic = runtime.atomic(Vec::from_iter(order(id).into_iter().map(request)));
         let error = match if keyed { atomic.idempotency_key(id.to_string()) } else { atomic }.await

@@ -99,7 +99,7 @@ impl Torture {
             _ => None,
         });
         self.add(stage.expect("it had begun to open"), 1);
-        if turn % 3 > 0 {
+        if !turn.is_multiple_of(3) {
             let lost = disk.lose_power((turn % 3 == 2).then_some(&self.dice))?;
             self.add("power losses", 1);
             self.add("unsynced bytes discarded", lost);

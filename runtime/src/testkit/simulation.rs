@@ -118,9 +118,12 @@ impl<T: PartialEq + Debug + Send, F: Fn(Arc<Mutex<T>>) -> Consumer + Send + Sync
     }
 }
 
+/// A consumer, as it was last started.
+type Started = parking_lot::Mutex<Option<ConsumerHandle>>;
+
 struct Run {
     plan: Simulation,
-    targets: Vec<(Arc<dyn Target>, parking_lot::Mutex<Option<ConsumerHandle>>)>,
+    targets: Vec<(Arc<dyn Target>, Started)>,
 }
 
 impl Workload for Run {
