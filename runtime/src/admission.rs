@@ -1,21 +1,23 @@
 //! Bounded room for calls in flight, so that one hot key cannot take it all.
 //!
-//! Room is counted in places of 1 KiB. The first places are common, and cost one atomic operation.
+//! Room is counted in places of 1 KiB. The first places are common, and cost next to nothing.
 //! Past those, a call waits in line for one of its key's own places, and then for one overall.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use annalist_storage::StreamId;
 use dashmap::DashMap;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 use tokio::time::{Instant, timeout_at};
 
+use crate::tally::Tally;
+
 const PLACE: usize = 1 << 10;
+const BUSY: i64 = 64;
 
 pub(crate) struct Admission {
     common: u32,
-    common_taken: AtomicU32,
+    common_taken: Tally,
     per_key: u32,
     keys: DashMap<StreamId, Arc<Semaphore>, ahash::RandomState>,
     overall: Semaphore,
@@ -39,7 +41,7 @@ impl Admission {
         let places = (memory / PLACE).clamp(1536, 1 << 24) as u32;
         Self {
             common: places / 3,
-            common_taken: AtomicU32::new(0),
+            common_taken: Tally::default(),
             per_key: places / 24,
             keys: DashMap::default(),
             overall: Semaphore::new(places as usize / 3 * 2),
@@ -47,15 +49,15 @@ impl Admission {
         }
     }
 
-    /// Whether this many places are taken. It is exact only below the number of common ones.
+    /// Whether so many calls are in flight that what each one costs matters.
     #[inline]
-    pub fn is_past(&self, places: u32) -> bool {
-        self.common_taken.load(Relaxed) >= places
+    pub fn is_busy(&self) -> bool {
+        self.common_taken.roughly() >= BUSY
     }
 
     pub fn taken(&self) -> usize {
-        self.common_taken.load(Relaxed) as usize + 2 * self.common as usize
-            - self.overall.available_permits()
+        let own = 2 * self.common as usize - self.overall.available_permits();
+        self.common_taken.exactly().max(0) as usize + own
     }
 
     /// `None` if there is no room by the deadline.
@@ -63,7 +65,7 @@ impl Admission {
     pub async fn enter(&self, key: StreamId, bytes: usize, deadline: Instant) -> Option<Room<'_>> {
         let places = (1 + bytes / PLACE).min(self.per_key as usize) as u32;
         let room = Room { admission: self, places: Places::Common(places) };
-        if self.common_taken.fetch_add(places, Relaxed) + places <= self.common {
+        if self.common_taken.add(places.into()) <= self.common.into() {
             return Some(room);
         }
         drop(room);
@@ -91,7 +93,7 @@ impl Drop for Room<'_> {
     #[inline]
     fn drop(&mut self) {
         match &mut self.places {
-            Places::Common(places) => drop(self.admission.common_taken.fetch_sub(*places, Relaxed)),
+            Places::Common(places) => drop(self.admission.common_taken.add(-i64::from(*places))),
             Places::Own { key, own, .. } => {
                 own.take();
                 self.admission.keys.remove_if(key, |_, line| Arc::strong_count(line) == 1);
@@ -122,7 +124,7 @@ mod tests {
         assert!(enter(2).await.is_some());
 
         drop(rooms);
-        assert_eq!(admission.common_taken.load(Relaxed), 0);
+        assert_eq!(admission.taken(), 0);
         assert!(admission.keys.is_empty());
     }
 }

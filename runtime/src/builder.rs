@@ -130,7 +130,7 @@ impl Builder {
         let owner = lifecycle::start(Arc::new(store), config, configs, kinds, env).await;
         let mut owner = owner.map_err(|cause| Error::Open { cause })?;
         owner.folder = folder;
-        Ok(Runtime(Arc::new(owner)))
+        Ok(Runtime::new(Arc::new(owner)))
     }
 
     pub(crate) fn check_settings(&mut self) -> Result<(), Error> {

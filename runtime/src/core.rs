@@ -7,6 +7,7 @@ use std::time::Duration;
 use annalist_entities::Configs;
 use annalist_storage::{Store, StoreError};
 use arc_swap::ArcSwap;
+use crossbeam_utils::CachePadded;
 use tokio::time::{Instant, timeout_at};
 
 use crate::admission::{Admission, Room};
@@ -15,6 +16,7 @@ use crate::config::Config;
 use crate::deferred::scheduler::Scheduler;
 use crate::env::Env;
 use crate::kinds::Kinds;
+use crate::partition::deadlines::Deadlines;
 use crate::partition::load::Load;
 use crate::partition::pool::Pool;
 use crate::partition::probe::Question;
@@ -33,6 +35,7 @@ pub(crate) enum Life {
     Stopped,
 }
 
+/// What changes often has cache lines of its own, because every call reads the rest.
 pub struct Core {
     pub(crate) config: Config,
     pub(crate) configs: ArcSwap<Configs>,
@@ -43,13 +46,14 @@ pub struct Core {
     pub(crate) tokio: tokio::runtime::Handle,
 
     pub(crate) admission: Admission,
+    pub(crate) deadlines: Deadlines,
     pub(crate) router: Router,
-    pub(crate) committer: Committer,
-    pub(crate) loads: Pool<Load>,
-    pub(crate) questions: Pool<Question>,
-    pub(crate) resident_bytes: AtomicIsize,
-    pub(crate) armings: AtomicU64,
-    pub(crate) scheduler: Scheduler,
+    pub(crate) committer: CachePadded<Committer>,
+    pub(crate) loads: CachePadded<Pool<Load>>,
+    pub(crate) questions: CachePadded<Pool<Question>>,
+    pub(crate) resident_bytes: CachePadded<AtomicIsize>,
+    pub(crate) armings: CachePadded<AtomicU64>,
+    pub(crate) scheduler: CachePadded<Scheduler>,
     pub(crate) readers: Readers,
     pub(crate) telemetry: Telemetry,
     /// One purge or trim at a time.

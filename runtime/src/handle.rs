@@ -35,7 +35,7 @@ impl<E: Entity> Handle<E> {
     #[inline]
     pub fn send(&self, command: E::Command) -> Request<E> {
         let order = Order::new(self.target.clone(), Some(command));
-        Request { runtime: self.runtime.clone(), order, options: Default::default() }
+        Request { runtime: self.runtime.share(), order, options: Default::default() }
     }
 
     /// Looks at the state, after every command that was answered before this call. `look` runs on
@@ -64,7 +64,7 @@ impl<E: Entity> Handle<E> {
 
 impl<E: Entity> Clone for Handle<E> {
     fn clone(&self) -> Self {
-        Self { runtime: self.runtime.clone(), target: self.target.clone() }
+        Self { runtime: self.runtime.share(), target: self.target.clone() }
     }
 }
 

@@ -57,6 +57,7 @@ mod resident;
 mod router;
 mod runtime;
 mod tables;
+mod tally;
 mod target;
 mod telemetry;
 #[cfg(feature = "testkit")]

@@ -97,11 +97,13 @@ pub(crate) async fn start(
     let core = Arc::new(Core {
         admission: Admission::new(config.queue_memory()),
         router: Router::new(config.partitions),
-        committer: Committer::new(info.head, opening, config.group_memory(), env.is_simulated()),
+        committer: Committer::new(info.head, opening, config.group_memory(), env.is_simulated())
+            .into(),
+        deadlines: Default::default(),
         loads: Default::default(),
         questions: Default::default(),
-        resident_bytes: AtomicIsize::new(0),
-        armings: AtomicU64::new(opening.rotate_right(24)),
+        resident_bytes: AtomicIsize::new(0).into(),
+        armings: AtomicU64::new(opening.rotate_right(24)).into(),
         scheduler: Default::default(),
         readers: Default::default(),
         telemetry: Telemetry::new(&kinds),

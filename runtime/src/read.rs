@@ -71,7 +71,7 @@ impl<E: Entity, T: Send + 'static> Read<E, T> {
             let span = tracing::debug_span!("annalist.read", kind = E::KIND, entity = ?name.id)
                 .or_current();
             let work = Reading { target: target.clone(), look, span };
-            Ok(Pending::post(core, target.clone(), None, work).until(deadline).await?.0)
+            Ok(Pending::post(core, target.clone(), None, work).until(core, deadline).await?.0)
         }
         .await;
         if !waits {

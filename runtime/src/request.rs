@@ -138,7 +138,7 @@ impl<E: Entity> IntoFuture for Request<E> {
             let probe = receipt.map(|key| Probe::new(RECEIPTS, key, None));
             let pending =
                 Pending::post(core, target.clone(), probe, Command { order, sample, within });
-            ended(pending.until(deadline).await.map(|(committed, index)| {
+            ended(pending.until(core, deadline).await.map(|(committed, index)| {
                 let position = core.lineage.position(index);
                 span.record("position", display(position));
                 Committed { position, ..committed }

@@ -16,8 +16,20 @@ use crate::{Builder, Error, Handle, Health, Position};
 ///
 /// It stays open until [`shutdown`](Self::shutdown), or until its last clone, handle and stream
 /// are dropped. A drop loses nothing that was answered; it blocks briefly to close the store.
-#[derive(Clone)]
-pub struct Runtime(pub(crate) Arc<Owner>);
+pub struct Runtime(Arc<Share>);
+
+/// One clone's hold on the runtime. Each call counts a reference to it, and tasks with a clone of
+/// their own do not fight over that count.
+struct Share {
+    owner: Arc<Owner>,
+    core: Arc<Core>,
+}
+
+impl Clone for Runtime {
+    fn clone(&self) -> Self {
+        Self::new(self.0.owner.clone())
+    }
+}
 
 impl Runtime {
     /// Starts to describe a runtime.
@@ -28,7 +40,7 @@ impl Runtime {
     /// The entity of kind `E` with this key. It need not exist, and is loaded on first use.
     #[inline]
     pub fn entity<E: Entity>(&self, key: impl IntoKey<E::Key>) -> Handle<E> {
-        Handle { runtime: self.clone(), target: Target::new(self.core(), key.into_key()) }
+        Handle { runtime: self.share(), target: Target::new(self.core(), key.into_key()) }
     }
 
     /// Loads these entities now, many at a time, so that their first commands do not wait.
@@ -75,7 +87,25 @@ impl Runtime {
     /// # Cancel safety
     /// Once polled, the shutdown goes on even if the future is dropped.
     pub async fn shutdown(&self) -> Result<(), Error> {
-        self.0.shutdown().await
+        self.0.owner.shutdown().await
+    }
+
+    pub(crate) fn new(owner: Arc<Owner>) -> Self {
+        Self(Arc::new(Share { core: owner.core.clone(), owner }))
+    }
+
+    /// A clone for one call, which allocates nothing.
+    #[inline]
+    pub(crate) fn share(&self) -> Self {
+        Self(self.0.clone())
+    }
+
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(self.core(), other.core())
+    }
+
+    pub(crate) fn owner(&self) -> &Owner {
+        &self.0.owner
     }
 
     #[inline]

@@ -49,7 +49,7 @@ impl Runtime {
     /// Runs commands on entities of any kinds, all or nothing. Atomic commands cannot deadlock.
     pub fn atomic<P: Participants>(&self, participants: P) -> Atomic<P> {
         let (options, metadata) = Default::default();
-        Atomic { runtime: self.clone(), participants, options, metadata, locked: None }
+        Atomic { runtime: self.share(), participants, options, metadata, locked: None }
     }
 }
 
@@ -113,7 +113,7 @@ impl<P: Participants> IntoFuture for Atomic<P> {
 impl<E: Entity> From<Request<E>> for Atomic<Request<E>> {
     fn from(mut request: Request<E>) -> Self {
         let options = std::mem::take(&mut request.options);
-        Self { options, ..request.runtime.clone().atomic(request) }
+        Self { options, ..request.runtime.share().atomic(request) }
     }
 }
 

@@ -16,7 +16,7 @@ impl<E: Entity> Handle<E> {
     /// Keeps every other call away from this entity, for a bounded time. Add more entities with
     /// [`and`](Locking::and): locks that are taken in one call cannot deadlock.
     pub fn lock(&self) -> Locking {
-        let (runtime, subjects) = (self.runtime.clone(), Subjects::new());
+        let (runtime, subjects) = (self.runtime.share(), Subjects::new());
         Locking { runtime, subjects, foreign: false, span: None, timeout: None }.and(self)
     }
 }
@@ -37,7 +37,7 @@ pub struct Locking {
 impl Locking {
     /// Locks this entity too.
     pub fn and<E: Entity>(mut self, entity: &Handle<E>) -> Self {
-        self.foreign |= !Arc::ptr_eq(&self.runtime.0, &entity.runtime.0);
+        self.foreign |= !self.runtime.is(&entity.runtime);
         self.subjects.push(entity.target.clone());
         self
     }
@@ -73,7 +73,7 @@ impl Locking {
             // Waiting for the last entity may have used up the hold on the first.
             if holds.len() == 1 || Instant::now() < holds[0].expires() {
                 return Ok(Lock {
-                    runtime: self.runtime.clone(),
+                    runtime: self.runtime.share(),
                     holds: holds.into_iter().collect(),
                 });
             }

@@ -40,7 +40,7 @@ impl<'a> Steps<'a> {
     }
 
     fn push(&mut self, runtime: &Runtime, step: &'a mut dyn Step) {
-        if !std::sync::Arc::ptr_eq(&runtime.0, &self.runtime.0) {
+        if !runtime.is(self.runtime) {
             self.mistake = Some("a participant belongs to another runtime");
         }
         self.parts.push((step, 0));
@@ -78,7 +78,7 @@ impl<E: Entity> Handle<E> {
     pub fn unchanged(&self, version: impl Into<Version>) -> Unchanged {
         let mut order = Order::new(self.target.clone(), None);
         order.terms().version = Some(version.into());
-        Unchanged { runtime: self.runtime.clone(), step: Box::new(order) }
+        Unchanged { runtime: self.runtime.share(), step: Box::new(order) }
     }
 }
 

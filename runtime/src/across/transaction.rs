@@ -62,7 +62,7 @@ impl Runtime {
         P: Participants,
     {
         Transaction {
-            runtime: self.clone(),
+            runtime: self.share(),
             body: Box::new(move |reads| Box::pin(body(reads))),
             attempts: 10,
             timeout: None,

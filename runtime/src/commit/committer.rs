@@ -16,7 +16,7 @@ use crate::{Error, Outcome, watch};
 /// About what a waiting answer keeps alive.
 const WAITER_SIZE: usize = 256;
 /// How long the writer may look for the next group before it sleeps.
-const AWAKE: Duration = Duration::from_micros(80);
+const AWAKE: Duration = Duration::from_micros(150);
 
 /// Whether the runtime can store commands.
 #[derive(Clone, Debug)]

@@ -80,8 +80,8 @@ pub(crate) fn post<E: Entity>(
     let id = target.name.id;
     let pending =
         Pending::post(core, target.clone(), Some(probe), Handling { target, ticket, generation });
-    let deadline = core.deadline(None);
-    let handled = Box::pin(async move { pending.until(deadline).await.map(drop) });
+    let (core, deadline) = (core.clone(), core.deadline(None));
+    let handled = Box::pin(async move { pending.until(&core, deadline).await.map(drop) });
     Ok(Delivery { target: id, handled })
 }
 

@@ -3,15 +3,16 @@
 //! Starting and withdrawing take the same lock, so a call that its caller gave up on has either
 //! started or never will. That is what lets a deadline tell *not committed* from *unknown*.
 
-use std::future::poll_fn;
 use std::mem;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
 use parking_lot::Mutex;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, Sleep, sleep_until};
 
 use super::Letter;
+use super::deadlines::{Nudge, SOON};
 use super::desk::Desk;
 use super::probe::{Probe, Probing};
 use super::slot::Phase;
@@ -117,6 +118,12 @@ impl<W: Work> Call<W> {
     }
 }
 
+impl<W: Work> Nudge for Call<W> {
+    fn nudge(&self) {
+        self.wake_if(|_| true);
+    }
+}
+
 impl<W: Work> Probing for Call<W> {
     fn probe(&self) -> Option<&Probe> {
         self.probe.as_deref()
@@ -217,11 +224,14 @@ impl<W: Work> Pending<W> {
         Self { call, over: false }
     }
 
+    /// Waits for the answer, but not past the deadline.
     #[inline]
-    pub async fn until(mut self, deadline: Instant) -> Answered<W> {
-        if let Ok(answered) = timeout_at(deadline, poll_fn(|cx| self.poll(cx))).await {
-            return answered;
-        }
+    pub fn until(self, core: &Core, deadline: Instant) -> Until<'_, W> {
+        Until { pending: self, core, deadline, enlisted: false, timer: None }
+    }
+
+    #[cold]
+    fn give_up(&mut self) -> Answered<W> {
         let outcome = match self.withdraw() {
             Stage::Decided(decided, Some(index)) => return decided.map(|output| (output, index)),
             Stage::Running | Stage::Decided(..) if W::WRITES => Outcome::Unknown,
@@ -262,5 +272,34 @@ impl<W: Work> Drop for Pending<W> {
         if !self.over {
             self.withdraw();
         }
+    }
+}
+
+pub(crate) struct Until<'a, W: Work> {
+    pending: Pending<W>,
+    core: &'a Core,
+    deadline: Instant,
+    enlisted: bool,
+    timer: Option<Pin<Box<Sleep>>>,
+}
+
+impl<W: Work> Future for Until<'_, W> {
+    type Output = Answered<W>;
+
+    #[inline]
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<Answered<W>> {
+        let Self { pending, core, deadline, enlisted, timer } = &mut *self;
+        if let Poll::Ready(answered) = pending.poll(cx) {
+            return Poll::Ready(answered);
+        }
+        if !mem::replace(enlisted, true)
+            && core.admission.is_busy()
+            && *deadline > Instant::now() + SOON
+        {
+            core.deadlines.enlist(Arc::<Call<W>>::downgrade(&pending.call));
+            return Poll::Pending;
+        }
+        let timer = timer.get_or_insert_with(|| Box::pin(sleep_until(*deadline)));
+        timer.as_mut().poll(cx).map(|()| pending.give_up())
     }
 }

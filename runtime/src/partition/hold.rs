@@ -87,7 +87,7 @@ impl Hold {
         }
         let sample = core.sample();
         let pending = Pending::post(core, subject.clone(), None, Borrow(subject, span));
-        let (hold, _) = pending.until(deadline).await?;
+        let (hold, _) = pending.until(core, deadline).await?;
         core.telemetry.waited(Measure::LockWait, hold.subject.name(), sample);
         Ok(hold)
     }

@@ -6,6 +6,7 @@
 pub(crate) mod actor;
 mod cache;
 pub(crate) mod call;
+pub(crate) mod deadlines;
 pub(crate) mod desk;
 mod expiry;
 pub(crate) mod hold;
@@ -20,6 +21,7 @@ use std::sync::Arc;
 
 use annalist_storage::StreamId;
 use arc_swap::ArcSwapOption;
+use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
 use ractor::ActorRef;
 
@@ -42,7 +44,7 @@ pub(crate) enum Letter {
 
 #[derive(Default)]
 pub(crate) struct Partition {
-    inbox: Mutex<Inbox>,
+    inbox: CachePadded<Mutex<Inbox>>,
     /// The actor locks it for each pass. Others only ever try the lock, to lend or take back an
     /// entity without a round trip.
     host: Mutex<Host>,

@@ -1,4 +1,4 @@
-//! Keeps the facade's gauges, and the count of parked commands, current.
+//! Keeps the facade's gauges and counters, and the count of parked commands, current.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -45,6 +45,7 @@ async fn count_parked(core: &Core) {
 
 fn publish(core: &Core) {
     let telemetry = &core.telemetry;
+    telemetry.ends.iter().flatten().chain(&telemetry.counts).for_each(super::Counter::publish);
     gauge!("annalist_healthy").set(u8::from(core.committer.standing().health.is_healthy()));
     gauge!("annalist_queue_depth").set(core.admission.taken() as f64);
     gauge!("annalist_resident_entities").set(telemetry.resident_entities.load(Relaxed) as f64);

@@ -12,7 +12,9 @@ mod window;
 use std::cell::Cell;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
+use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
+use thread_local::ThreadLocal;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
@@ -26,8 +28,7 @@ use crate::kinds::Kinds;
 use crate::target::Name;
 use crate::{Error, Outcome};
 
-/// With this many calls in flight, one in `SAMPLE` is timed.
-const BUSY: u32 = 32;
+/// In a busy runtime, one call in this many is timed.
 const SAMPLE: u32 = 64;
 
 thread_local! {
@@ -109,22 +110,35 @@ const MEASURES: [(&str, f64); 6] = [
     ("annalist_group_events", 1.0),
 ];
 
-/// The facade cannot be read back, so each count is kept here too.
-struct Counter(AtomicU64, metrics::Counter);
+/// The facade cannot be read back, and is one atomic for all threads. So each thread counts for
+/// itself, and the facade is brought up to date now and then.
+struct Counter {
+    own: ThreadLocal<CachePadded<AtomicU64>>,
+    metric: metrics::Counter,
+    published: CachePadded<AtomicU64>,
+}
 
 impl Counter {
     fn new(metric: metrics::Counter) -> Self {
-        Self(AtomicU64::new(0), metric)
+        Self { own: ThreadLocal::new(), metric, published: Default::default() }
     }
 
     #[inline]
-    fn add(&self, count: u64) {
-        self.0.fetch_add(count, Relaxed);
-        self.1.increment(count);
+    fn add(&self, count: u64, publish: bool) {
+        let own = self.own.get_or_default();
+        own.store(own.load(Relaxed) + count, Relaxed);
+        if publish {
+            self.publish();
+        }
+    }
+
+    fn publish(&self) {
+        let count = self.get();
+        self.metric.increment(count.saturating_sub(self.published.fetch_max(count, Relaxed)));
     }
 
     fn get(&self) -> u64 {
-        self.0.load(Relaxed)
+        self.own.iter().map(|own| own.load(Relaxed)).sum()
     }
 }
 
@@ -133,7 +147,7 @@ pub(crate) struct Telemetry {
     ends: Vec<[Counter; ENDS.len()]>,
     counts: [Counter; COUNTS.len()],
     histograms: [metrics::Histogram; MEASURES.len()],
-    windows: Mutex<Windows>,
+    windows: CachePadded<Mutex<Windows>>,
     pub resident_entities: AtomicUsize,
     parked_commands: AtomicUsize,
     /// The table of parked commands has changed.
@@ -157,7 +171,7 @@ impl Telemetry {
             ends: kinds.iter().map(|kind| calls(kind.name)).collect(),
             counts: COUNTS.map(|name| Counter::new(metrics::counter!(name))),
             histograms: MEASURES.map(|(name, _)| metrics::histogram!(name)),
-            windows: Mutex::new(Windows::new()),
+            windows: Mutex::new(Windows::new()).into(),
             resident_entities: AtomicUsize::new(0),
             parked_commands: AtomicUsize::new(0),
             parked_changed: Notify::new(),
@@ -165,7 +179,7 @@ impl Telemetry {
     }
 
     pub fn count(&self, what: Count, count: u64) {
-        self.counts[what as usize].add(count);
+        self.counts[what as usize].add(count, false);
     }
 
     /// Records microseconds, or events.
@@ -205,7 +219,7 @@ impl Telemetry {
     #[inline]
     pub fn ended(&self, name: &Name, end: End, sample: Option<Sample>) {
         if let Some(kind) = name.kind {
-            self.ends[kind][end as usize].add(1);
+            self.ends[kind][end as usize].add(1, sample.is_some());
         }
         if let Some(Sample(began, weight)) = sample {
             let note = |window: &mut window::Window| window.hot.key(name).ended(end, weight);
@@ -220,11 +234,11 @@ impl Core {
     pub(crate) fn sample(&self) -> Option<Sample> {
         // A countdown of random length, so that callers in a fixed rotation are all seen.
         let left = CALLS.get();
-        if left > 0 && self.admission.is_past(BUSY) {
+        if left > 0 && self.admission.is_busy() {
             CALLS.set(left - 1);
             return None;
         }
         CALLS.set(fastrand::u32(..2 * SAMPLE - 1));
-        Some(Sample(Instant::now(), if self.admission.is_past(BUSY) { SAMPLE } else { 1 }))
+        Some(Sample(Instant::now(), if self.admission.is_busy() { SAMPLE } else { 1 }))
     }
 }

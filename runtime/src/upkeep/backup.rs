@@ -23,7 +23,7 @@ impl Runtime {
     /// Once polled, the backup goes on even if the future is dropped.
     pub async fn backup(&self, folder: impl AsRef<Path>) -> Result<Backup, Error> {
         self.core().check_open()?;
-        let store = self.0.folder.clone().ok_or_else(|| {
+        let store = self.owner().folder.clone().ok_or_else(|| {
             Error::misuse("only a runtime that was opened on a folder can back up its store")
         })?;
         let folder = folder.as_ref().to_owned();
