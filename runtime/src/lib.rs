@@ -88,7 +88,7 @@ pub use crate::publish::consumer::{Consumer, ConsumerHandle, ParkedKey, TargetDo
 pub use crate::publish::readers::{ReaderState, ReaderStatus};
 pub use crate::publish::recorded::{Erasure, Recorded};
 pub use crate::publish::stream::Feed;
-pub use crate::publish::view::{Projection, Rows, Value, View};
+pub use crate::publish::view::{KeyPrefix, Projection, Rows, Value, View};
 pub use crate::read::{Read, Versioned};
 pub use crate::request::{Committed, Request};
 pub use crate::runtime::Runtime;

@@ -15,6 +15,7 @@ use async_nats::jetstream::{self, ErrorCode};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
 
+use crate::publish::consumer::BadEvent;
 use crate::{
     BoxError, Consumer, Entity, EntityId, Erasure, Error, Key, Metadata, Position, Recorded,
     TargetDown, Version, clock,
@@ -92,7 +93,8 @@ impl Publisher {
             .header("Annalist-Version", body.version.to_string());
         let (jetstream, json) = (self.jetstream.clone(), serde_json::to_vec(&body));
         async move {
-            let sent = jetstream.send_publish(subject, message.payload(json?.into())).await;
+            let json = json.map_err(|error| BadEvent(error.into()))?;
+            let sent = jetstream.send_publish(subject, message.payload(json.into())).await;
             sent.map_err(blame)?.await.map_err(blame)?;
             Ok(())
         }
@@ -150,5 +152,5 @@ fn blame(error: PublishError) -> BoxError {
     let refusal = error.source().and_then(|cause| cause.downcast_ref::<jetstream::Error>());
     let too_large = error.kind() == PublishErrorKind::MaxPayloadExceeded
         || refusal.is_some_and(|it| it.error_code() == ErrorCode::STREAM_MESSAGE_EXCEEDS_MAXIMUM);
-    if too_large { error.into() } else { TargetDown::new(error).into() }
+    if too_large { BadEvent(error.into()).into() } else { TargetDown::new(error).into() }
 }

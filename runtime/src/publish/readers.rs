@@ -1,6 +1,7 @@
 //! The consumers and views that have been started, and how far each has come.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 use serde::Serialize;
@@ -107,14 +108,17 @@ impl Drop for Claim {
 }
 
 #[derive(Default)]
-pub(crate) struct Readers(Mutex<BTreeMap<Hash, watch::Receiver<Progress>>>);
+pub(crate) struct Readers {
+    started: Mutex<BTreeMap<Hash, watch::Receiver<Progress>>>,
+    purged: AtomicU64,
+}
 
 impl Readers {
     /// `row` is its checkpoint's key, or that key's prefix.
     pub fn claim(&self, core: &Core, row: Hash, name: &str, is_view: bool) -> Result<Claim, Error> {
         core.check_open()?;
         core.config.limits.check_name("name", name).map_err(Error::invalid)?;
-        let mut readers = self.0.lock();
+        let mut readers = self.started.lock();
         if readers.get(&row).is_some_and(|other| !other.borrow().has_ended()) {
             let what = if is_view { "view" } else { "consumer" };
             return Err(Error::misuse(format!("a {what} named {name:?} is already running")));
@@ -137,13 +141,14 @@ impl Readers {
 
     /// In order of name.
     pub fn statuses(&self, core: &Core) -> Vec<ReaderStatus> {
-        let mut all: Vec<_> = self.0.lock().values().map(|it| it.borrow().status(core)).collect();
+        let mut all: Vec<_> =
+            self.started.lock().values().map(|it| it.borrow().status(core)).collect();
         all.sort_by(|a, b| a.name.cmp(&b.name));
         all
     }
 
     pub fn running(&self) -> Vec<Hash> {
-        self.0
+        self.started
             .lock()
             .iter()
             .filter(|(_, it)| !it.borrow().has_ended())
@@ -151,9 +156,16 @@ impl Readers {
             .collect()
     }
 
-    /// Waits until every view, or every consumer that is not paused, is past `index` or has ended.
+    /// The index of the last erasure that a purge has taken up.
+    pub fn purged(&self) -> u64 {
+        self.purged.load(Ordering::Acquire)
+    }
+
+    /// Announces the purge of the erasures up to `index`, and waits until every view, or every
+    /// consumer that is not paused, is past it or has ended.
     pub async fn all_past(&self, index: u64, views: bool) {
-        let readers: Vec<_> = self.0.lock().values().cloned().collect();
+        self.purged.fetch_max(index, Ordering::Release);
+        let readers: Vec<_> = self.started.lock().values().cloned().collect();
         for mut reader in readers {
             let done = |it: &Progress| {
                 it.is_view != views
@@ -173,7 +185,8 @@ pub(crate) async fn wait_for(
     position: Position,
 ) -> Result<(), Error> {
     let index = core.index(position)?;
-    core.within(Outcome::NotCommitted, async {
+    // What has a position is stored, and "safe to retry" would have its command sent twice.
+    core.within(Outcome::Committed, async {
         let _ = reader.wait_for(|it| it.is_past(index) || it.has_ended()).await;
         let progress = reader.borrow();
         match &progress.last_error {
@@ -198,7 +211,7 @@ pub(crate) async fn remove(
     let _claim = core.readers.claim(core, row, name, is_view)?;
     core.within(Outcome::Unknown, core.committer.write(core.committer.mark().generation, draft))
         .await?;
-    core.readers.0.lock().remove(&row);
+    core.readers.started.lock().remove(&row);
     Ok(())
 }
 

@@ -130,9 +130,9 @@ fn version_at(store: &dyn Store, id: StreamId, index: u64) -> Result<u64, StoreE
 }
 
 /// Going on after an error would skip whatever caused it.
-pub(crate) fn until_error<T: Send + 'static>(
-    items: impl Stream<Item = Result<T, Error>> + Send + 'static,
-) -> BoxStream<'static, Result<T, Error>> {
+pub(crate) fn until_error<T: Send + 'static, E: Send + 'static>(
+    items: impl Stream<Item = Result<T, E>> + Send + 'static,
+) -> BoxStream<'static, Result<T, E>> {
     let mut items = Some(Box::pin(items));
     let next = move |cx: &mut std::task::Context| {
         let Some(live) = &mut items else { return std::task::Poll::Ready(None) };

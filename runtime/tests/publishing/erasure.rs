@@ -3,7 +3,8 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use annalist::{Consumer, EntityId, Erasure};
+use annalist::{Consumer, EntityId, Erasure, Recorded};
+use tokio::sync::Semaphore;
 
 use crate::support::*;
 
@@ -76,7 +77,7 @@ async fn an_erasure_is_not_parked_behind_an_event_that_it_removed() {
         assert_eq!(target.calls(), 1);
         rig.tally("a").erase().await.unwrap();
         rig.wait(&consumer).await;
-        assert_eq!((erasures.heard().len(), consumer.status().parked, target.calls()), (1, 0, 2));
+        assert_eq!((erasures.heard().len(), consumer.status().parked, target.calls()), (1, 0, 1));
     }
 }
 
@@ -113,4 +114,90 @@ async fn a_key_that_is_retried_after_its_erasure_does_not_go_on_past_a_gap() {
     consumer.resume().await.unwrap();
     rig.wait(&consumer).await;
     assert_eq!((target.of("a"), erasures.heard().len()), (vec![1], 1));
+}
+
+/// Each of its calls takes its event, and then waits until the gate is closed.
+fn gated(target: &Target) -> (Consumer, Arc<Semaphore>) {
+    let (target, gate) = (target.clone(), Arc::new(Semaphore::new(0)));
+    let shared = gate.clone();
+    let consumer = Consumer::new("c").attempts(1).timeout(Duration::MAX);
+    let consumer = consumer.on(move |event: Recorded<Tally>| {
+        let (taken, gate) = (target.take(&event), shared.clone());
+        async move {
+            let _ = gate.acquire().await;
+            taken
+        }
+    });
+    (consumer, gate)
+}
+
+#[tokio::test(start_paused = true)]
+async fn events_that_wait_in_a_consumer_are_dropped_at_their_erasure() {
+    for pauses in [false, true] {
+        let (rig, target, erasures) = (rig().await, Target::default(), Erasures::default());
+        let (consumer, gate) = gated(&target);
+        rig.add("queued", 3).await;
+        rig.add("kept", 3).await;
+        let consumer = rig.runtime.consume(erasures.of(consumer)).await.unwrap();
+        idle().await;
+        if pauses {
+            consumer.pause().await.unwrap();
+            rig.add("read ahead", 1).await;
+            idle().await;
+        }
+        rig.tally("queued").erase().await.unwrap();
+        rig.tally("read ahead").erase().await.unwrap();
+        idle().await;
+        gate.close();
+        idle().await;
+        consumer.resume().await.unwrap();
+        rig.wait(&consumer).await;
+        assert_eq!(["queued", "read ahead", "kept"].map(|key| target.of(key)), [1, 0, 3].map(upto));
+        assert_eq!(erasures.heard().len(), 2);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_consumer_too_full_to_read_an_erasure_neither_handles_nor_parks_what_was_purged() {
+    let (rig, target, erasures) = (rig().await, Target::default(), Erasures::default());
+    let (consumer, gate) = gated(&target);
+    target.refuse("failing", 1);
+    rig.add("failing", 1).await;
+    rig.add("queued", 3).await;
+    for key in 0..9 {
+        rig.add(&key.to_string(), 4000).await;
+    }
+    rig.add("read ahead", 1).await;
+    let consumer = rig.runtime.consume(erasures.of(consumer)).await.unwrap();
+    idle().await;
+    for key in ["failing", "queued", "read ahead"] {
+        rig.tally(key).erase().await.unwrap();
+    }
+    rig.runtime.purge().await.unwrap();
+    assert!(erasures.heard().is_empty(), "the consumer was not full");
+
+    let mut parked = 0;
+    gate.close();
+    while consumer.status().lag > 0 {
+        parked = parked.max(consumer.status().parked);
+        tokio::time::sleep(Duration::from_millis(1)).await;
+    }
+    assert_eq!(["queued", "read ahead", "8"].map(|key| target.of(key)), [1, 0, 4000].map(upto));
+    assert_eq!((parked, erasures.heard().len()), (0, 3));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_paused_consumer_does_not_store_a_purged_key_again() {
+    let (rig, target) = (rig().await, Target::default());
+    let (consumer, gate) = gated(&target);
+    target.refuse("secret", 1);
+    rig.add("secret", 1).await;
+    let consumer = rig.runtime.consume(consumer).await.unwrap();
+    idle().await;
+    consumer.pause().await.unwrap();
+    rig.tally("secret").erase().await.unwrap();
+    rig.runtime.purge().await.unwrap();
+    gate.close();
+    idle().await;
+    assert_eq!((consumer.status().failures, consumer.parked(9).await.unwrap().len()), (1, 0));
 }

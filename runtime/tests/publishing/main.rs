@@ -9,6 +9,7 @@ mod erasure;
 mod failures;
 #[cfg(feature = "nats")]
 mod nats;
+mod outages;
 mod parking;
 mod steering;
 mod storms;

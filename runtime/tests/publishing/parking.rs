@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use annalist::testkit::{Op, StoreFault};
-use annalist::{Consumer, ConsumerHandle, ParkedKey, Recorded};
+use annalist::{Consumer, ConsumerHandle, Context, Entity, ParkedKey, Recorded};
 
-use crate::common::Rig;
+use crate::common::{self, Rig};
 use crate::support::*;
 
 /// The key "a" has four events, and is parked at its second.
@@ -139,4 +139,52 @@ async fn a_failed_batch_parks_only_the_key_at_fault() {
     let consumer = rig.drain(consumer).await;
     assert_eq!(["a", "b", "c", "d"].map(|key| target.of(key)), [3, 1, 3, 3].map(upto));
     assert_eq!(u64::from(consumer.parked(9).await.unwrap()[0].version), 2);
+}
+
+/// Takes the place of [`Tally`], and cannot read its events.
+#[derive(Default, PartialEq, serde::Serialize, serde::Deserialize)]
+struct Misfit;
+
+impl Entity for Misfit {
+    const KIND: &'static str = Tally::KIND;
+    type Key = String;
+    type Command = ();
+    type Event = Vec<String>;
+    type Reply = ();
+    type Rejection = ();
+
+    fn handle(&self, (): (), _: &mut Context<Self>) -> Result<(), ()> {
+        Ok(())
+    }
+
+    fn apply(&mut self, _: &Vec<String>) {}
+}
+
+#[tokio::test(start_paused = true)]
+async fn events_that_do_not_decode_park_their_keys_and_are_no_outage() {
+    let rig = rig().await;
+    for key in ["a", "b", "c", "d"] {
+        rig.add(key, 1).await;
+    }
+    let rig = rig.restart(common::builder().register::<Misfit>().simulated(7)).await;
+    let consumer = Consumer::new("c").attempts(2).on::<Misfit, _>(|_| async { Ok(()) });
+    let parked = rig.drain(consumer).await.parked(9).await.unwrap();
+    assert_eq!(parked.len(), 4);
+    assert!(parked[0].reason.contains("cannot be read at version 1"), "{parked:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn past_the_limit_on_parked_keys_a_failing_one_is_retried() {
+    let (rig, target) = (rig().await, Target::default());
+    for key in ["a", "b"] {
+        target.refuse(key, 1);
+        rig.add(key, 1).await;
+    }
+    let consumer = rig.runtime.consume(target.consumer().most_parked(1)).await.unwrap();
+    idle().await;
+    let status = consumer.status();
+    assert!(status.parked == 1 && status.lag > 0 && status.failures > 6, "{status:?}");
+    target.mend();
+    rig.wait(&consumer).await;
+    assert_eq!((target.of("a").len() + target.of("b").len(), consumer.status().parked), (1, 1));
 }

@@ -1,6 +1,6 @@
 //! Pausing, resetting, stopping and removing a consumer.
 
-use annalist::{Error, Position, ReaderState};
+use annalist::{Error, Outcome, Position, ReaderState};
 
 use crate::support::*;
 
@@ -12,7 +12,8 @@ async fn a_pause_outlives_a_restart() {
     idle().await;
     let rig = rig.crash(simulated()).await;
     let consumer = rig.runtime.consume(target.consumer()).await.unwrap();
-    assert!(matches!(consumer.wait_for(position).await, Err(Error::TimedOut { .. })));
+    let waited = consumer.wait_for(position).await;
+    assert!(matches!(waited, Err(Error::TimedOut { outcome: Outcome::Committed, .. })));
     let status = consumer.status();
     assert_eq!((status.state, status.lag, target.calls()), (ReaderState::Paused, 2, 0));
     consumer.resume().await.unwrap();

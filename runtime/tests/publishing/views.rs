@@ -199,3 +199,50 @@ async fn rows_do_not_show_before_they_are_durable() {
     view.wait_for(position).await.unwrap();
     assert_eq!(view.get("a").await.unwrap(), Some(1));
 }
+
+#[tokio::test(start_paused = true)]
+async fn old_rows_of_another_type_are_unreadable_until_the_rebuild_ends() {
+    let rig = rig().await;
+    let position = rig.add("a", 1).await;
+    rig.build(counts(1, 1)).await;
+    let rig = rig.restart(simulated()).await;
+    rig.faults.intercept(|op| (op == Op::Log).then_some(StoreFault::Fail));
+    let lists = Projection::<String, Vec<u64>>::new("counts", 2)
+        .on::<Tally>(|rows, it| rows.update(it.key, |list| list.push(it.event)), |_, _| Ok(()));
+    let view = rig.runtime.view(lists).await.unwrap();
+    assert!(matches!(view.get("a").await, Err(Error::Unreadable { .. })));
+    assert!(matches!(view.scan("").try_next().await, Err(Error::Unreadable { .. })));
+    rig.faults.intercept(|_| None);
+    view.wait_for(position).await.unwrap();
+    assert_eq!(view.get("a").await.unwrap(), Some(vec![1]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_leading_pair_finds_and_removes_its_rows() {
+    let rig = rig().await;
+    let tenant = || "t:1".to_owned();
+    let lines = Projection::<(String, u64, u64), u64>::new("lines", 1).on::<Tally>(
+        move |rows, it| {
+            match it.event {
+                1 => [1, 10, 2].into_iter().for_each(|user| rows.put((tenant(), user, 0), user)),
+                2 => rows.delete_under((tenant(), 1)),
+                _ => {
+                    // A longer prefix, before or after, must not hide the shorter one.
+                    rows.delete_under((tenant(), 1));
+                    rows.delete_under(tenant());
+                    rows.delete_under((tenant(), 10));
+                    assert_eq!(rows.get((tenant(), 2, 0))?, None);
+                }
+            }
+            Ok(())
+        },
+        |_, _| Ok(()),
+    );
+    let view = rig.runtime.view(lines).await.unwrap();
+    for (of_user, of_tenant) in [(1, 3), (0, 2), (0, 0)] {
+        view.wait_for(rig.add("a", 1).await).await.unwrap();
+        let user: Vec<_> = view.scan_under((tenant(), 1)).try_collect().await.unwrap();
+        let all: Vec<_> = view.scan_under(tenant()).try_collect().await.unwrap();
+        assert_eq!((user.len(), all.len()), (of_user, of_tenant));
+    }
+}

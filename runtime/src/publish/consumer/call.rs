@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 use tokio::time::timeout_at;
 use tracing::{Instrument, Level, Span};
 
-use super::{Consumer, Handling, TargetDown};
+use super::{BadEvent, Consumer, Handling, TargetDown};
 use crate::core::Core;
 use crate::publish::follow::Raw;
 use crate::record::{Entry, Record};
@@ -29,7 +29,7 @@ pub(super) struct Failure {
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Blame {
-    /// A panic or an event that does not decode, which no outage explains.
+    /// A panic, an event that does not decode, or a [`BadEvent`], which no outage explains.
     Event,
     /// The handler said so, with [`TargetDown`].
     Target,
@@ -45,7 +45,11 @@ impl Blame {
 
 impl From<BoxError> for Failure {
     fn from(error: BoxError) -> Self {
-        if error.is::<TargetDown>() { Blame::Target } else { Blame::Unknown }.of(error)
+        match error {
+            error if error.is::<TargetDown>() => Blame::Target.of(error),
+            error if error.is::<BadEvent>() => Blame::Event.of(error),
+            error => Blame::Unknown.of(error),
+        }
     }
 }
 

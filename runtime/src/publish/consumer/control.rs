@@ -55,6 +55,9 @@ impl Engine {
         let done = match action {
             Action::Unpark { key, skip } => self.unpark(&key, skip).await,
             Action::Pause(paused) => {
+                if self.paused && !paused {
+                    self.read_again();
+                }
                 self.paused = paused;
                 self.save().await.map(|()| true)
             }
@@ -90,7 +93,8 @@ impl Engine {
         if lanes.cursors.parked_at(key) != Some(version) {
             return Ok(false);
         }
-        let label = address::label(parked.entity.kind(), parked.entity.key());
+        // A purge may have taken the key off the disk since, and only a parked cursor needs it.
+        let label = address::label(parked.entity.kind(), "");
         let (version, time) = (version + u64::from(skip), self.core.env.clock.now());
         let cursor = Cursor { label: &label, version, time, reason: None };
         lanes.cursors.unsaved.insert(key, Some(cursor.to_vec()));

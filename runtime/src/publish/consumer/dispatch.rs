@@ -10,16 +10,13 @@ use tokio::time::Instant;
 
 use super::Consumer;
 use super::call::{self, Blame, Call, Ended, Failure, Started};
-use super::lanes::Lanes;
+use super::lanes::{Lanes, Tries};
 use super::outage::Outage;
 use crate::core::Core;
 use crate::publish::follow::Raw;
 use crate::publish::readers::Claim;
 use crate::record::{Cursor, Record};
 use crate::{address, clock};
-
-/// Past this many parked keys, failing ones are retried instead.
-const MOST_PARKED: usize = 100_000;
 
 pub(super) struct Dispatcher {
     core: Arc<Core>,
@@ -112,10 +109,20 @@ impl Dispatcher {
     /// Starts one call for the ready lanes at the front.
     pub fn start_ready(&mut self) {
         let routes = &self.consumer.routes;
+        // Older lanes must not join that probe's batch, and fail it.
+        let one_lane = self.outage.probes_newest() && self.lanes.prefer_newest();
         let (mut batch, mut parts, mut route) =
             (SmallVec::<[Raw; 1]>::new(), SmallVec::new(), None);
         while let Some(&key) = self.lanes.ready.front() {
             let lane = self.lanes.lane(key);
+            if lane.is_in_doubt() {
+                self.lanes.ready.pop_front();
+                self.lanes.drop_events(key);
+                if one_lane {
+                    break;
+                }
+                continue;
+            }
             let (own, alone) =
                 (routes.number(&lane.queue[0]), lane.queue[0].index <= lane.alone_until);
             if route.is_some() && (route != own || alone) {
@@ -128,7 +135,7 @@ impl Dispatcher {
             batch.extend(same.take(most - before).cloned());
             parts.push((key, batch.len() - before));
             self.lanes.ready.pop_front();
-            if batch.len() == most {
+            if batch.len() == most || one_lane {
                 break;
             }
         }
@@ -156,6 +163,9 @@ impl Dispatcher {
 
     #[inline]
     fn succeed(&mut self, call: u64) {
+        if self.outage.is_on() {
+            tracing::info!(consumer = self.consumer.name, "a consumer's target is back");
+        }
         self.outage.succeeded(call);
         self.probe_at = None;
     }
@@ -165,10 +175,17 @@ impl Dispatcher {
             self.succeed(number);
             return parts.into_iter().for_each(|(key, count)| self.lanes.advance(key, count));
         };
-        let alone = matches!(parts[..], [(_, 1)]);
+        let (alone, was_on) = (matches!(parts[..], [(_, 1)]), self.outage.is_on());
         parts.into_iter().for_each(|(key, count)| self.fail(key, count, alone, &failure));
+        if self.outage.is_on() && !was_on {
+            // The reason may quote an event, so only the status has it.
+            tracing::warn!(
+                consumer = self.consumer.name,
+                "a consumer takes its target to be down: see its status"
+            );
+        }
         // Calls that fail together are one sign, and must not lengthen the pause one by one.
-        if self.outage.is_on() && self.probe_at.is_none() {
+        if self.outage.is_shared() && self.probe_at.is_none() {
             let probes = self.outage.count_probe();
             self.probe_at = Some(self.after_backoff(probes));
         }
@@ -183,19 +200,21 @@ impl Dispatcher {
         let lane = self.lanes.lane(key);
         // A batch that fails says nothing about any one of its events.
         if alone || failure.blame == Blame::Target {
-            let since = *lane.failing_since.get_or_insert(self.calls);
+            let since = *lane.tries.since.get_or_insert(self.calls);
             let counts = self.outage.failed(key, since, failure.blame);
-            lane.failures = lane.failures.saturating_add(counts.into());
+            lane.tries.attempts = lane.tries.attempts.saturating_add(counts.into());
         }
         if failure.blame != Blame::Target {
             lane.alone_until = lane.alone_until.max(lane.queue[count - 1].index);
         }
-        let failures = lane.failures;
-        if lane.erased && !lane.queue[0].is_erasure() {
-            // Parking would put the erasure behind an event that no longer exists.
-            self.lanes.skip_to_erasure(key);
-        } else if failures >= self.consumer.attempts
-            && self.lanes.cursors.parked < MOST_PARKED
+        lane.tries.failures = lane.tries.failures.saturating_add(1);
+        let (Tries { failures, attempts, .. }, in_doubt) = (lane.tries, lane.is_in_doubt());
+        if in_doubt && lane.erased {
+            self.lanes.drop_events(key);
+        } else if attempts >= self.consumer.attempts
+            // Parking an erased event would hold up its erasure, and store its key again.
+            && !in_doubt
+            && self.lanes.cursors.parked < self.consumer.most_parked
             // What fails as the runtime stops is not the event's fault.
             && self.core.check_open().is_ok()
         {

@@ -36,6 +36,8 @@ pub(super) struct Engine {
     page: Option<(Peekable<Entries>, u64)>,
     /// After a read has failed, none starts before this.
     read_at: Option<Instant>,
+    /// The last erasure that a purge had announced when it last looked.
+    purged: u64,
     saved: u64,
     save_at: Option<Instant>,
 }
@@ -49,6 +51,7 @@ impl Engine {
         paused: bool,
     ) -> Self {
         Self {
+            purged: core.readers.purged(),
             follower: Follower::new(core.clone(), index),
             work: Dispatcher::new(core.clone(), consumer, claim, index),
             core,
@@ -80,7 +83,10 @@ impl Engine {
                     Some(engine) => self = engine,
                     None => return,
                 },
-                Some(Ok((call, ended))) = self.work.running.join_next() => self.work.end(call, ended),
+                Some(Ok((call, ended))) = self.work.running.join_next() => {
+                    self.heed_purge();
+                    self.work.end(call, ended);
+                }
                 page = self.follower.page(), if wants_page => match page {
                     Ok(page) => self.open(page),
                     Err(error) => self.trouble(error),
@@ -108,6 +114,22 @@ impl Engine {
         self.save().await
     }
 
+    /// Forgets what it has read ahead, which may have been erased since.
+    pub fn read_again(&mut self) {
+        self.page = None;
+        self.follower = Follower::new(self.core.clone(), self.work.lanes.read);
+        self.work.lanes.mark_stale();
+    }
+
+    /// A purge does not wait for a slow consumer to find an erasure in the log.
+    fn heed_purge(&mut self) {
+        let purged = self.core.readers.purged();
+        if purged > self.purged.max(self.work.lanes.read) {
+            self.purged = purged;
+            self.read_again();
+        }
+    }
+
     fn open(&mut self, page: Page) {
         let entries: Entries = Box::new(follow::entries(page.runs));
         self.page = Some((entries.peekable(), page.end));
@@ -132,6 +154,7 @@ impl Engine {
     async fn stride(&mut self) -> Result<(), Error> {
         let now = Instant::now();
         self.read_at.take_if(|at| *at <= now);
+        self.heed_purge();
         self.work.collect(now);
         for _ in 0..STRIDE {
             if self.paused || !self.work.can_start() {
@@ -141,6 +164,7 @@ impl Engine {
         }
         if let Some(&key) = self.work.lanes.drained.front().filter(|_| self.may_read()) {
             self.refill(key).await?;
+            self.heed_purge();
         }
         for _ in 0..STRIDE {
             if !self.may_read() || !self.take_entry()? {

@@ -64,6 +64,10 @@ impl ConsumerHandle {
 
     /// Waits, up to the runtime's default deadline, until every event up to `position` is handled
     /// or belongs to a parked key.
+    ///
+    /// # Errors
+    /// No error undoes the command at `position`, so do not send that again. [`Error::TimedOut`]
+    /// has the outcome *committed*, and it is safe to wait again.
     pub async fn wait_for(&self, position: Position) -> Result<(), Error> {
         readers::wait_for(self.runtime.core(), self.progress.clone(), position).await
     }

@@ -39,11 +39,28 @@ pub(super) struct Lane {
     pub erased: bool,
     /// Its entries after this version are left in the store.
     pub behind: Option<u64>,
-    /// The attempts that its first entry has used, and how many calls had started when it first failed.
-    pub failures: u32,
-    pub failing_since: Option<u64>,
+    /// Its queue may hold events of an erasure that the log has yet to show.
+    pub stale: bool,
+    pub tries: Tries,
     /// Entries up to this index were in a batch that failed, and run alone.
     pub alone_until: u64,
+}
+
+/// How the first entry of a lane has fared.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Tries {
+    /// Its failures, and those of them that used up an attempt.
+    pub failures: u32,
+    pub attempts: u32,
+    /// How many calls had started when it first failed alone, or found its target down.
+    pub since: Option<u64>,
+}
+
+impl Lane {
+    /// Whether its first entry may be an erased event, which must be neither handled nor parked.
+    pub fn is_in_doubt(&self) -> bool {
+        (self.erased || self.stale) && !self.queue[0].is_erasure()
+    }
 }
 
 fn weight(raw: &Raw) -> usize {
@@ -71,6 +88,16 @@ impl Lanes {
 
     pub fn lane(&mut self, key: StreamId) -> &mut Lane {
         self.lanes.get_mut(&key).expect("the key has a lane")
+    }
+
+    /// Moves the newest ready lane that has not failed to the front. False if there is none. To
+    /// have been in a batch that failed does not count.
+    pub fn prefer_newest(&mut self) -> bool {
+        let ready = self.ready.iter().map(|key| &self.lanes[key]).enumerate();
+        let untried = ready.filter(|(_, lane)| lane.tries.since.is_none());
+        let newest = untried.max_by_key(|(_, lane)| lane.floor);
+        let key = newest.and_then(|(at, _)| self.ready.remove(at));
+        key.inspect(|key| self.ready.push_front(*key)).is_some()
     }
 
     /// Queues the next entry of the log. True if it starts a lane, which the caller must then run
@@ -102,7 +129,10 @@ impl Lanes {
         let lane = self.lanes.get_mut(&key).expect("the key has a lane");
         lane.queue.extend(entries);
         lane.weight = lane.queue.iter().map(weight).sum();
-        lane.behind = behind;
+        (lane.behind, lane.stale) = (behind, false);
+        if lane.queue.front().is_some_and(Raw::is_erasure) {
+            lane.tries = Tries::default();
+        }
         self.weight += lane.weight;
         self.advance(key, 0);
     }
@@ -117,7 +147,9 @@ impl Lanes {
             self.weight -= weight(&raw);
         }
         floor = floor.max(lane.queue.front().map_or(0, |next| next.index - 1));
-        (lane.failures, lane.failing_since) = (0, None);
+        if count > 0 {
+            lane.tries = Tries::default();
+        }
         let finished = lane.queue.is_empty() && lane.behind.is_none();
         if finished || floor > lane.floor {
             self.cursors.caught_up(key);
@@ -162,10 +194,20 @@ impl Lanes {
         }
     }
 
-    /// Drops the events of an erased key. The store has only the erasure left to refill it with.
-    pub fn skip_to_erasure(&mut self, key: StreamId) {
+    /// Has every lane read its events again before it goes on.
+    pub fn mark_stale(&mut self) {
+        self.lanes.values_mut().for_each(|lane| lane.stale = true);
+    }
+
+    /// Drops the events of a lane that is in doubt. The store gives back those that still exist.
+    pub fn drop_events(&mut self, key: StreamId) {
         let lane = self.lanes.get_mut(&key).expect("the key has a lane");
-        lane.behind = lane.queue.front().map(|first| first.version);
+        if lane.queue.back().is_some_and(Raw::is_erasure) {
+            // This copy has the key, which the store's may have lost.
+            let events = lane.queue.len() - 1;
+            return self.advance(key, events);
+        }
+        lane.behind = lane.queue.front().map(|first| first.version - 1);
         lane.queue.clear();
         self.weight -= std::mem::take(&mut lane.weight);
         self.advance(key, 0);

@@ -47,6 +47,8 @@ pub struct Consumer {
     timeout: Duration,
     attempts: u32,
     backoff: (Duration, Duration),
+    /// Past this many parked keys, failing ones are retried instead.
+    most_parked: usize,
 }
 
 struct Handler {
@@ -68,6 +70,12 @@ impl TargetDown {
     }
 }
 
+/// The opposite of [`TargetDown`]: the event is at fault, however many others fail with it.
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+#[cfg_attr(not(feature = "nats"), allow(dead_code, reason = "only that handler can tell"))]
+pub(crate) struct BadEvent(pub BoxError);
+
 impl Consumer {
     /// A consumer with no handlers yet. Its name is what its checkpoint is stored under.
     pub fn new(name: impl Into<String>) -> Self {
@@ -79,6 +87,7 @@ impl Consumer {
             timeout: Duration::from_secs(30),
             attempts: 10,
             backoff: (Duration::from_millis(100), Duration::from_secs(30)),
+            most_parked: 100_000,
         }
     }
 
@@ -158,6 +167,14 @@ impl Consumer {
     /// The pause before the first retry, which doubles up to `longest`. 100 ms to 30 s by default.
     pub fn backoff(mut self, first: Duration, longest: Duration) -> Self {
         self.backoff = (first, longest);
+        self
+    }
+
+    /// Lowers the limit on parked keys to one that a test can reach.
+    #[cfg(feature = "testkit")]
+    #[doc(hidden)]
+    pub fn most_parked(mut self, most: usize) -> Self {
+        self.most_parked = most;
         self
     }
 

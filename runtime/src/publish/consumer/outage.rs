@@ -45,16 +45,27 @@ impl Outage {
     /// An event failed, as it first did when `since` calls had started. True if that counts as one
     /// of its attempts.
     pub fn failed(&mut self, key: StreamId, since: u64, blame: Blame) -> bool {
-        let was_on = self.is_on();
-        let signs = self.signs.get_or_insert_default();
-        match blame {
-            Blame::Event => return true,
-            Blame::Target => signs.declared = true,
-            Blame::Unknown if was_on => {}
-            Blame::Unknown if self.last_success > since => drop(signs.suspects.insert(key)),
-            Blame::Unknown => drop(signs.keys.insert(key)),
+        if blame == Blame::Event {
+            return true;
         }
-        !self.is_on()
+        let (signs, is_suspect) = (self.signs.get_or_insert_default(), self.last_success > since);
+        // A target that has served others since is down for this key alone.
+        signs.declared |= blame == Blame::Target && !is_suspect;
+        let keys = if is_suspect { &mut signs.suspects } else { &mut signs.keys };
+        if keys.len() < SUSPECTS {
+            keys.insert(key);
+        }
+        blame == Blame::Unknown && !self.is_on()
+    }
+
+    /// Whether all calls must wait between probes. A lone key has its own backoff.
+    pub fn is_shared(&self) -> bool {
+        self.is_on() && self.signs.as_ref().is_some_and(|it| it.keys.len() + it.suspects.len() > 1)
+    }
+
+    /// Every other probe goes to the newest key, in case a run of bad ones only looks like an outage.
+    pub fn probes_newest(&self) -> bool {
+        self.signs.as_ref().is_some_and(|signs| signs.probes % 2 == 1)
     }
 
     /// Counts a probe that failed, and returns how many have.

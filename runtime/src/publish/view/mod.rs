@@ -2,6 +2,7 @@
 //! sees each event exactly once.
 
 mod build;
+mod prefix;
 mod rows;
 
 use std::marker::PhantomData;
@@ -15,6 +16,7 @@ use futures::{StreamExt, TryStreamExt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+pub use self::prefix::KeyPrefix;
 pub use self::rows::Rows;
 use super::follow::Raw;
 use super::readers::{self, Progress};
@@ -152,12 +154,19 @@ impl<K: Key, V: Value> View<K, V> {
         until_error(pages.try_flatten().boxed())
     }
 
-    /// The rows whose key is a tuple that starts with `first`.
-    pub fn scan_under(&self, first: impl Key) -> BoxStream<'static, Result<(K, V), Error>> {
-        self.scan(&(first, String::new()).to_text())
+    /// The rows whose key is a tuple that starts with these parts.
+    pub fn scan_under(
+        &self,
+        parts: impl KeyPrefix<K>,
+    ) -> BoxStream<'static, Result<(K, V), Error>> {
+        self.scan(&parts.into_prefix())
     }
 
     /// Waits, up to the runtime's default deadline, until the rows show everything up to `position`.
+    ///
+    /// # Errors
+    /// No error undoes the command at `position`, so do not send that again. [`Error::TimedOut`]
+    /// has the outcome *committed*, and it is safe to wait again.
     pub async fn wait_for(&self, position: Position) -> Result<(), Error> {
         readers::wait_for(self.runtime.core(), self.progress.clone(), position).await
     }

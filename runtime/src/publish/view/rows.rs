@@ -7,7 +7,7 @@ use std::ops::Bound;
 use annalist_entities::{Fault, IntoKey, Key, Limits, codec};
 use annalist_storage::{Store, StoreError};
 
-use super::Value;
+use super::{KeyPrefix, Value};
 use crate::BoxError;
 use crate::commit::Draft;
 use crate::env::guarded;
@@ -82,16 +82,33 @@ impl<'a, K: Key, V: Value> Rows<'a, K, V> {
         self.set(key.into_key().to_text(), None);
     }
 
-    /// Removes the rows whose key is a tuple that starts with `first`.
-    pub fn delete_under(&mut self, first: impl Key) {
-        let prefix = (first, String::new()).to_text();
+    /// Removes the rows whose key is a tuple that starts with these parts.
+    pub fn delete_under(&mut self, parts: impl KeyPrefix<K>) {
+        let prefix = parts.into_prefix();
         let under = self
             .changed
             .range_mut(prefix.clone()..)
             .take_while(|(key, _)| key.starts_with(&prefix));
         under.for_each(|(_, value)| *value = None);
+        if self.is_cleared(&prefix) {
+            return;
+        }
+        while let Some(longer) = self
+            .cleared
+            .range(prefix.clone()..)
+            .next()
+            .filter(|it| it.starts_with(&prefix))
+            .cloned()
+        {
+            self.cleared.remove(&longer);
+        }
         self.weight += prefix.len();
         self.cleared.insert(prefix);
+    }
+
+    fn is_cleared(&self, text: &str) -> bool {
+        let mut before = self.cleared.range::<str, _>((Bound::Unbounded, Bound::Included(text)));
+        before.next_back().is_some_and(|prefix| text.starts_with(prefix))
     }
 
     pub(super) fn is_full(&self) -> bool {
@@ -107,8 +124,7 @@ impl<'a, K: Key, V: Value> Rows<'a, K, V> {
     }
 
     fn stored(&mut self, text: &str) -> Result<Option<V>, BoxError> {
-        let mut before = self.cleared.range::<str, _>((Bound::Unbounded, Bound::Included(text)));
-        if before.next_back().is_some_and(|prefix| text.starts_with(prefix)) {
+        if self.is_cleared(text) {
             return Ok(None);
         }
         let row = guarded(|| self.store.get(&[(VIEWS, &self.row(text))]));

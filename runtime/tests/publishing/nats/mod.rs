@@ -196,32 +196,40 @@ async fn a_missing_stream_is_an_outage() {
 #[derive(Default, PartialEq, Serialize, Deserialize)]
 struct Note;
 
+/// JSON has no form for a map with pairs as keys, unless it is empty.
+type Text = (String, BTreeMap<(u8, u8), u8>);
+
 impl Entity for Note {
     const KIND: &'static str = "note";
     type Key = String;
-    type Command = String;
-    type Event = String;
+    type Command = Text;
+    type Event = Text;
     type Reply = ();
     type Rejection = ();
 
-    fn handle(&self, text: String, cx: &mut Context<Self>) -> Result<(), ()> {
+    fn handle(&self, text: Text, cx: &mut Context<Self>) -> Result<(), ()> {
         cx.emit(text);
         Ok(())
     }
 
-    fn apply(&mut self, _: &String) {}
+    fn apply(&mut self, _: &Text) {}
 }
 
 #[tokio::test]
-async fn an_event_that_is_too_large_parks_its_key_alone() {
+async fn events_that_are_too_large_or_not_json_park_their_keys_alone() {
     let (server, rig) = (Server::start(), Rig::open(threaded().register::<Note>()).await);
     server.stream().await;
     let context = server::connect(server.port(), Duration::from_secs(10)).await;
     // Too large for the stream, and, at six bytes each in JSON, for the server.
-    for (key, length) in [("stream", 10_000), ("server", 200_000), ("small", 1)] {
-        rig.runtime.entity::<Note>(key).send("\0".repeat(length)).await.unwrap();
+    let notes = [("stream", 10_000, 0), ("server", 200_000, 0), ("map", 1, 1)];
+    for (key, length, pairs) in notes {
+        for copy in 0..3 {
+            let text = ("\0".repeat(length), (0..pairs).map(|n| ((n, n), n)).collect());
+            rig.runtime.entity::<Note>(format!("{key}{copy}")).send(text).await.unwrap();
+        }
     }
+    rig.runtime.entity::<Note>("small").send(Text::default()).await.unwrap();
     let running = rig.drain(consumer::<Note>(&Publisher::new(context, "test").unwrap())).await;
-    assert_eq!(running.status().parked, 2);
+    assert_eq!(running.status().parked, 9);
     assert_eq!(versions(&server.messages().await), [("small".into(), vec![1])].into());
 }
