@@ -199,8 +199,8 @@ impl<K: Key, V: Value> View<K, V> {
         let read = self.runtime.core().query(move |store| {
             while let Some(version) = serving(store, &prefix)? {
                 let value = read(store, &version)?;
-                // Rows go together with their checkpoint, so finding it proves that they were there.
-                if store.get(&[(CHECKPOINTS, &version)])?[0].is_some() {
+                // Rows go only when their version stops serving, so these were all there.
+                if serving(store, &prefix)?.as_ref() == Some(&version) {
                     return Ok(Some(value));
                 }
             }
