@@ -56,9 +56,9 @@ async fn supervise(runtime: Runtime, gremlin: Arc<Gremlin>) -> Result<(), Failur
         if amount % 10 == 3 {
             gremlin.strike(amount, crash).await;
         }
-        // A job can run twice, so its effect carries the job's id.
+        // A job can run twice, so its effect carries its queue's name and its id there.
         let deposit = runtime.entity::<Account>("paid").send(account::Command::Deposit { amount });
-        deposit.idempotency_key(format!("payout-{}", ticket.id)).await?;
+        deposit.idempotency_key(format!("payout-daily-{}", ticket.id)).await?;
         if amount % 10 == 7 {
             gremlin.strike(amount, crash).await;
         }

@@ -187,6 +187,7 @@ impl<D: Document> Entity for Revisions<D> {
             return Err(Refusal::Stale(self.heads.clone()));
         }
         let merge = self.merge(&write);
+        let covers_all = self.heads.iter().all(|head| write.parents.contains(head));
         cx.emit(Event::Added(written, write));
         match merge {
             Some((head, Ok(value))) => {
@@ -200,6 +201,7 @@ impl<D: Document> Entity for Revisions<D> {
                 cx.emit(Event::Conflicted(conflict.clone()));
                 Ok(Saved::Conflicted(conflict))
             }
+            None if covers_all => Ok(Saved::Advanced(written)),
             None => Ok(Saved::Branched(written)),
         }
     }

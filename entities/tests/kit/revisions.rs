@@ -114,3 +114,11 @@ fn a_failed_merge_is_recorded_and_keeps_both_sides() {
     assert_eq!(history.heads().1, [Fields([3, 3, 3])]);
     assert_eq!(history.0.state().conflicts(), [conflict]);
 }
+
+#[test]
+fn a_write_on_every_head_and_an_ancestor_advances() {
+    let (mut history, root) = History::of(Forking(1), Forking(2));
+    let parents = [root, history.heads().0[0]];
+    assert!(matches!(history.write(&parents, Forking(3)), Ok(Saved::Advanced(_))));
+    assert_eq!(history.heads().1, [Forking(3)]);
+}

@@ -194,7 +194,8 @@ async fn jobs_that_fail_or_panic_end_as_dead_letters() {
     shop.hire(pending());
     assert_eq!(shop.drained().await, (6, vec![]));
     let dead = shop.queue.read(|queue| queue.dead_letters().clone()).await.unwrap().value;
-    assert!(dead[&0].reason == "it failed" && dead[&1].reason.contains("it broke"));
+    let [failed, broke] = Vec::from_iter(dead.into_values()).try_into().unwrap();
+    assert!(failed.reason == "it failed" && broke.reason.contains("it broke"));
 }
 
 #[tokio::test(start_paused = true)]
@@ -205,4 +206,43 @@ async fn a_worker_that_is_stopped_finishes_its_job_and_takes_no_other() {
     shop.hire(sleep(5 * SECOND)).await.unwrap();
     assert_eq!(shop.queue.read(Queue::unfinished).await.unwrap().value, 1);
     assert_eq!(shop.started.lock().unwrap().len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn claims_with_unknown_outcomes_spend_no_attempts() {
+    use StoreFault::*;
+    for fault in [WrittenThenUnknown, LostThenUnknown, UnknownUntilReopen] {
+        let shop = Shop::open().await;
+        shop.enqueue(Chore::Takes(SECOND)).await;
+        (0..Chore::ATTEMPTS).for_each(|_| shop.rig.faults.fail_next_commit(fault));
+        shop.hire(pending());
+        assert_eq!(shop.drained().await, (1, vec![1]), "{fault:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_empty_claim_leaves_no_receipt() {
+    let shop = Shop::open().await;
+    let claim = || shop.queue.send(queue::Command::Claim).idempotency_key("k");
+    assert_err!(claim().await, Error::Rejected { reason: queue::Refusal::Idle, .. });
+    shop.enqueue(Chore::Fails).await;
+    assert!(claim().await.unwrap().reply.into_claim().is_some());
+}
+
+#[tokio::test]
+async fn a_job_id_that_a_restore_lost_is_not_used_again() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = |name| folder.path().join(name);
+    let enqueue = async |name| {
+        let runtime = threaded().register::<Queue<Chore>>().open(path(name)).await.unwrap();
+        let sent = runtime.entity::<Queue<Chore>>("q").send(queue::Command::Enqueue(Chore::Fails));
+        let queue::Reply::Enqueued(id) = sent.await.unwrap().reply else { panic!("it has an id") };
+        runtime.shutdown().await.unwrap();
+        id
+    };
+    enqueue("live").await;
+    store::backup(path("live"), path("backup"), |_| {}).unwrap();
+    let lost = enqueue("live").await;
+    store::restore(path("backup"), path("restored"), |_| {}).unwrap();
+    assert!(enqueue("restored").await > lost);
 }

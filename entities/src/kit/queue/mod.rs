@@ -17,6 +17,8 @@ use crate::{Context, Entity, codec};
 
 /// The most dead letters that one claim makes, which bounds its commit.
 const BURIALS: usize = 256;
+/// What a waiting job's id and place add to the queue's encoded size.
+const PLACE: usize = 20;
 
 /// What a queue holds, and the rules of its queues.
 pub trait Job: Clone + PartialEq + Serialize + DeserializeOwned + Send + 'static {
@@ -28,6 +30,10 @@ pub trait Job: Clone + PartialEq + Serialize + DeserializeOwned + Send + 'static
     const ATTEMPTS: u32 = 5;
     /// The most jobs in one queue, dead letters included. They are all in memory.
     const CAPACITY: usize = 2_000_000;
+    /// The most bytes in one queue: each job's encoded size and 20 more, and the dead letters'
+    /// reasons. The default takes a million jobs of 30 bytes, and fits the default memory budget,
+    /// which counts about four times as much. Raise the two together.
+    const CAPACITY_BYTES: usize = 48 << 20;
     /// The largest encoded job. Keep it 1 KiB below the limit on payloads, so that a claim fits.
     const MAX_BYTES: usize = 256 << 10;
     /// The [`Entity::KEEP_EVENTS`] of its queues.
@@ -42,9 +48,10 @@ pub trait Job: Clone + PartialEq + Serialize + DeserializeOwned + Send + 'static
 /// A queue of jobs of type `J`, whose key is its name.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Queue<J> {
-    next_id: JobId,
-    /// Never claimed, oldest first.
-    fresh: VecDeque<(JobId, J)>,
+    /// What counts against [`Job::CAPACITY_BYTES`].
+    bytes: usize,
+    /// Never claimed, oldest first. An id is half as long as a number as it is as text.
+    fresh: VecDeque<(u128, J)>,
     /// Claimed now, or waiting for another attempt.
     started: BTreeMap<JobId, Started<J>>,
     /// The started jobs, by when they can next be claimed.
@@ -63,7 +70,7 @@ struct Started<J> {
 impl<J> Default for Queue<J> {
     fn default() -> Self {
         let (fresh, started, due, dead) = Default::default();
-        Self { next_id: 0, fresh, started, due, dead }
+        Self { bytes: 0, fresh, started, due, dead }
     }
 }
 
@@ -84,9 +91,9 @@ impl<J: Job> Queue<J> {
         &self.dead
     }
 
-    fn claim(&self, cx: &mut Context<Self>) -> Reply<J> {
+    fn claim(&self, cx: &mut Context<Self>) -> Result<Reply<J>, Refusal> {
         let (now, mut events) = (cx.now(), 1);
-        let mut next = self.fresh.front().map(|(id, job)| (*id, job, 1));
+        let mut next = self.fresh.front().map(|(id, job)| (JobId::from(*id), job, 1));
         for &(_, id) in self.due.iter().take_while(|(due, _)| *due <= now).take(BURIALS) {
             let Started { job, attempts, .. } = &self.started[&id];
             if *attempts < J::ATTEMPTS {
@@ -96,10 +103,12 @@ impl<J: Job> Queue<J> {
             cx.emit(Event::Died { id, reason: "its last claim expired".into() });
             events += 1;
         }
-        let Some((id, job, attempt)) = next else { return Reply::Idle };
+        let Some((id, job, attempt)) = next else {
+            return if events > 1 { Ok(Reply::Buried) } else { Err(Refusal::Idle) };
+        };
         let ticket = Ticket { id, token: Token::of_event(cx, events) };
         cx.emit(Event::Claimed { ticket, until: now + J::CLAIM_FOR });
-        Reply::Claimed(Claim { job: job.clone(), ticket, attempt })
+        Ok(Reply::Claimed(Claim { job: job.clone(), ticket, attempt }))
     }
 
     fn claimed(&self, ticket: Ticket, now: SystemTime) -> Result<&Started<J>, Refusal> {
@@ -121,11 +130,21 @@ impl<J: Job> Queue<J> {
     fn start(&mut self, id: JobId, job: J) {
         self.put(id, Started { job, attempts: 0, claim: None, due: SystemTime::UNIX_EPOCH });
     }
+
+    /// A job's size can change with its type while it waits, so an empty queue starts again from 0.
+    fn release(&mut self, bytes: usize) {
+        let empty = self.unfinished() == 0 && self.dead.is_empty();
+        self.bytes = if empty { 0 } else { self.bytes.saturating_sub(bytes) };
+    }
+}
+
+fn weight<J: Job>(job: &J) -> usize {
+    PLACE + codec::size(job, usize::MAX).unwrap_or(J::MAX_BYTES)
 }
 
 impl<J: Job> Entity for Queue<J> {
     const KIND: &'static str = J::KIND;
-    const STATE_VERSION: Option<u32> = Some(1);
+    const STATE_VERSION: Option<u32> = Some(2);
     const KEEP_EVENTS: Option<u64> = J::KEEP_EVENTS;
     type Key = String;
     type Command = Command<J>;
@@ -138,15 +157,18 @@ impl<J: Job> Entity for Queue<J> {
         let dead = |id| self.dead.contains_key(&id).then_some(id).ok_or(Refusal::NotDead);
         let event = match command {
             Command::Enqueue(job) => {
-                if self.unfinished() + self.dead.len() >= J::CAPACITY {
+                // A job whose claim is too large to answer with would block all behind it.
+                let size = codec::size(&job, J::MAX_BYTES).map_err(|_| Refusal::TooLarge)?;
+                if self.unfinished() + self.dead.len() >= J::CAPACITY
+                    || self.bytes + PLACE + size > J::CAPACITY_BYTES
+                {
                     return Err(Refusal::Full);
                 }
-                // A job whose claim is too large to answer with would block all behind it.
-                codec::size(&job, J::MAX_BYTES).map_err(|_| Refusal::TooLarge)?;
-                cx.emit(Event::Enqueued { id: self.next_id, job });
-                return Ok(Reply::Enqueued(self.next_id));
+                let id = Token::of_event(cx, 1);
+                cx.emit(Event::Enqueued { id, job });
+                return Ok(Reply::Enqueued(id));
             }
-            Command::Claim => return Ok(self.claim(cx)),
+            Command::Claim => return self.claim(cx),
             Command::Heartbeat(ticket) => {
                 self.claimed(ticket, now)?;
                 Event::Extended { id: ticket.id, until: now + J::CLAIM_FOR }
@@ -169,12 +191,12 @@ impl<J: Job> Entity for Queue<J> {
     fn apply(&mut self, event: &Event<J>) {
         match *event {
             Event::Enqueued { id, ref job } => {
-                self.fresh.push_back((id, job.clone()));
-                self.next_id = id + 1;
+                self.fresh.push_back((id.into(), job.clone()));
+                self.bytes += weight(job);
             }
             Event::Claimed { ticket: Ticket { id, token }, until } => {
                 if !self.started.contains_key(&id) {
-                    let (id, job) = self.fresh.pop_front().expect("the job is the oldest");
+                    let (_, job) = self.fresh.pop_front().expect("the job is the oldest");
                     self.start(id, job);
                 }
                 let Started { job, attempts, .. } = self.take(id);
@@ -185,20 +207,28 @@ impl<J: Job> Entity for Queue<J> {
                 let started = self.take(id);
                 self.put(id, Started { due: until, ..started });
             }
-            Event::Acknowledged { id } => drop(self.take(id)),
+            Event::Acknowledged { id } => {
+                let job = self.take(id).job;
+                self.release(weight(&job));
+            }
             Event::Failed { id, retry, .. } => {
                 let started = self.take(id);
                 self.put(id, Started { claim: None, due: retry, ..started });
             }
             Event::Died { id, ref reason } => {
                 let job = self.take(id).job;
+                self.bytes += reason.len();
                 self.dead.insert(id, DeadLetter { job, reason: reason.clone() });
             }
             Event::Revived { id } => {
-                let job = self.dead.remove(&id).expect("the job is dead").job;
+                let DeadLetter { job, reason } = self.dead.remove(&id).expect("the job is dead");
                 self.start(id, job);
+                self.release(reason.len());
             }
-            Event::Discarded { id } => drop(self.dead.remove(&id)),
+            Event::Discarded { id } => {
+                let DeadLetter { job, reason } = self.dead.remove(&id).expect("the job is dead");
+                self.release(weight(&job) + reason.len());
+            }
         }
     }
 
@@ -207,6 +237,6 @@ impl<J: Job> Entity for Queue<J> {
     }
 
     fn is_temporary(refusal: &Refusal) -> bool {
-        *refusal == Refusal::Full
+        matches!(refusal, Refusal::Full | Refusal::Idle)
     }
 }

@@ -8,14 +8,16 @@ use serde::{Deserialize, Serialize};
 
 use crate::kit::Token;
 
-/// A job's number in its queue, from 0 in the order enqueued.
-pub type JobId = u64;
+/// A job's name in its queue. A later one is greater, and one that a restore lost is never used
+/// again. Another queue may give out the same one.
+pub type JobId = Token;
 
 /// Proof of one claim on one job.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Ticket {
-    /// The same for every claim of the job, so other systems can deduplicate by it.
+    /// The same for every claim of the job, so other systems can deduplicate by it and the
+    /// queue's name.
     pub id: JobId,
     /// Greater for each later claim, so other systems can fence by it.
     pub token: Token,
@@ -59,8 +61,8 @@ pub enum Reply<J> {
     Enqueued(JobId),
     /// The job to work on.
     Claimed(Claim<J>),
-    /// No job can be claimed now.
-    Idle,
+    /// The claim found only jobs that had used up their attempts, and made them dead letters.
+    Buried,
     /// The answer to every other command.
     Done,
 }
@@ -97,8 +99,11 @@ pub enum Event<J> {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Refusal {
-    /// It has [`CAPACITY`](super::Job::CAPACITY) jobs.
+    /// It has [`CAPACITY`](super::Job::CAPACITY) jobs, or this one would take it past
+    /// [`CAPACITY_BYTES`](super::Job::CAPACITY_BYTES).
     Full,
+    /// No job can be claimed now. It leaves no receipt, so the same key can ask again.
+    Idle,
     /// The job takes more than [`MAX_BYTES`](super::Job::MAX_BYTES).
     TooLarge,
     /// The claim has ended, and another worker may have the job.
