@@ -21,7 +21,7 @@ use crate::request::Options;
 use crate::tables::{self, RECEIPTS};
 use crate::target::Subject;
 use crate::telemetry::{End, Sample};
-use crate::{Error, Request, Runtime};
+use crate::{Address, Error, Outcome, Request, Runtime};
 
 /// Entities in canonical order, each once.
 pub(super) type Subjects = SmallVec<[Arc<dyn Subject>; 4]>;
@@ -47,6 +47,7 @@ pub struct Atomic<P> {
 
 impl Runtime {
     /// Runs commands on entities of any kinds, all or nothing. Atomic commands cannot deadlock.
+    /// One times out if the wait for a later entity always outlasts its hold on an earlier one.
     pub fn atomic<P: Participants>(&self, participants: P) -> Atomic<P> {
         let (options, metadata) = Default::default();
         Atomic { runtime: self.share(), participants, options, metadata, locked: None }
@@ -93,7 +94,8 @@ impl<P: Participants> Atomic<P> {
         let attempt = Attempt { core, subjects: &subjects, key, deadline, started };
         let span = tracing::debug_span!("annalist.atomic");
         let ended = attempt.commit(&mut parts, &metadata, locked).instrument(span).await;
-        report(core, &subjects, &ended, sample);
+        let end = End::of(&ended, |(_, replayed)| End::accepted(*replayed));
+        report(core, &subjects, end, ended.as_ref().err().and_then(Error::entity), sample);
         drop(parts);
         let (index, replayed) = ended?;
         Ok(participants.finish(core.lineage.position(index), replayed))
@@ -121,9 +123,13 @@ impl<E: Entity> From<Request<E>> for Atomic<Request<E>> {
 type Ended = Result<(u64, bool), Error<AnyRejection>>;
 
 /// Counts the end for every entity, and blames the one that refused.
-fn report(core: &Core, subjects: &Subjects, ended: &Ended, mut sample: Option<Sample>) {
-    let end = End::of(ended, |(_, replayed)| End::accepted(*replayed));
-    let refuser = ended.as_ref().err().and_then(Error::entity);
+pub(super) fn report(
+    core: &Core,
+    subjects: &Subjects,
+    end: End,
+    refuser: Option<&Address>,
+    mut sample: Option<Sample>,
+) {
     for name in subjects.iter().map(|subject| subject.name()) {
         let timed = sample.take_if(|_| refuser.is_none_or(|refuser| *refuser == name.address()));
         core.telemetry.ended(name, end, timed);
@@ -182,7 +188,12 @@ impl Attempt<'_> {
             };
             match stage(core, holds, parts, receipt.as_ref(), deadline).await {
                 // No handler has run, so it can simply try again.
-                Err(Error::Fenced { .. }) if locked.is_none() && Instant::now() < deadline => {}
+                Err(Error::Fenced { entity }) if locked.is_none() => {
+                    if Instant::now() >= deadline {
+                        let (entity, outcome) = (Some(entity), Outcome::NotCommitted);
+                        return Err(Error::TimedOut { entity, outcome });
+                    }
+                }
                 staged => break staged?,
             }
         };

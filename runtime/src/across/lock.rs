@@ -7,9 +7,10 @@ use annalist_entities::Entity;
 use futures::future::BoxFuture;
 use tokio::time::Instant;
 
-use super::atomic::{Subjects, canonical, find, take_all};
+use super::atomic::{Subjects, canonical, find, report, take_all};
 use crate::partition::hold::Hold;
 use crate::read::look_at;
+use crate::telemetry::End;
 use crate::{Atomic, Error, Handle, Outcome, Participants, Runtime, Versioned};
 
 impl<E: Entity> Handle<E> {
@@ -43,7 +44,8 @@ impl Locking {
     }
 
     /// How long each entity is held at most, instead of the runtime's default of 5 seconds. It
-    /// counts from when the first is taken, so a wait for the others uses some of it up.
+    /// counts from when the first is taken, so a wait for the others uses some of it up. If
+    /// that wait always uses all of it, the call times out.
     pub fn hold_for(mut self, span: Duration) -> Self {
         self.span = Some(span);
         self
@@ -64,24 +66,13 @@ impl Locking {
         if span.is_zero() {
             return Err(Error::misuse("hold_for must not be zero"));
         }
-        let subjects = canonical(core, self.subjects)?;
-        let first = subjects[0].name();
-        let _room = core.enter(first, 0, deadline).await?;
-        loop {
-            core.group_room(first, deadline).await?;
-            let holds = take_all(core, &subjects, span, deadline).await?;
-            // Waiting for the last entity may have used up the hold on the first.
-            if holds.len() == 1 || Instant::now() < holds[0].expires() {
-                return Ok(Lock {
-                    runtime: self.runtime.share(),
-                    holds: holds.into_iter().collect(),
-                });
-            }
-            if Instant::now() >= deadline {
-                let entity = Some(first.address());
-                return Err(Error::TimedOut { entity, outcome: Outcome::NotCommitted });
-            }
+        let (sample, subjects) = (core.sample(), canonical(core, self.subjects)?);
+        let taken = Lock::take(&self.runtime, &subjects, span, deadline).await;
+        // A lock that is granted is counted by what is sent under it.
+        if let Err(error) = &taken {
+            report(core, &subjects, End::of(&taken, |_| End::Read), error.entity(), sample);
         }
+        taken
     }
 }
 
@@ -105,6 +96,29 @@ pub struct Lock {
 }
 
 impl Lock {
+    async fn take(
+        runtime: &Runtime,
+        subjects: &Subjects,
+        span: Duration,
+        deadline: Instant,
+    ) -> Result<Self, Error> {
+        let core = runtime.core();
+        let first = subjects[0].name();
+        let _room = core.enter(first, 0, deadline).await?;
+        loop {
+            core.group_room(first, deadline).await?;
+            let holds = take_all(core, subjects, span, deadline).await?;
+            // Waiting for the last entity may have used up the hold on the first.
+            if holds.len() == 1 || Instant::now() < holds[0].expires() {
+                return Ok(Lock { runtime: runtime.share(), holds: holds.into_iter().collect() });
+            }
+            if Instant::now() >= deadline {
+                let entity = Some(first.address());
+                return Err(Error::TimedOut { entity, outcome: Outcome::NotCommitted });
+            }
+        }
+    }
+
     /// Looks at one of its entities, and waits until what it saw is durable.
     ///
     /// # Cancel safety
@@ -124,6 +138,9 @@ impl Lock {
     }
 
     /// Runs commands on its entities, all or nothing. The lock goes on afterwards.
+    ///
+    /// But if an entity takes part twice, and a rejection undoes events that it has already
+    /// applied, the hold on that entity ends: using it again gives [`Error::Fenced`].
     pub fn send<P: Participants>(&self, participants: P) -> Atomic<P> {
         let mut atomic = self.runtime.atomic(participants);
         atomic.locked = Some(self.holds.clone());

@@ -87,7 +87,7 @@ async fn an_entity_that_takes_part_twice_sees_itself_and_a_rejection_undoes_both
     );
     for replay in [false, true] {
         assert_err!(twice(9).idempotency_key("k").await,
-            Error::Rejected { replayed, .. } if *replayed == replay);
+            Error::Rejected { replayed, version, .. } if *replayed == replay && *version == 2.into());
         assert_eq!(rig.balance("a").await, (3, 2));
     }
 }
@@ -198,21 +198,49 @@ async fn one_whose_first_hold_expires_takes_it_again() {
     }
 }
 
-#[tokio::test(flavor = "multi_thread")]
+#[tokio::test(start_paused = true)]
+async fn one_whose_hold_has_expired_at_its_deadline_times_out() {
+    for locked in ["a", "b"] {
+        let rig = Rig::open(simulated(1).hold_for(2 * SECOND)).await;
+        rig.fund("a", 10).await;
+        let lock = rig.account(locked).lock().hold_for(20 * SECOND).await.unwrap();
+        let mut call = transfer(&rig, "a", "b", 3).timeout(5 * SECOND).into_future();
+        tokio::time::timeout(SECOND, &mut call).await.unwrap_err();
+        // It is given the entity, but is not polled until it is too late.
+        drop(lock);
+        quiesce().await;
+        assert_err!(call.await, Error::TimedOut { outcome: Outcome::NotCommitted, .. });
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_hold_that_expires_while_it_decides_loses_nothing() {
-    let rig = Rig::open(threaded()).await;
+    let rig = Rig::open(simulated(1)).await;
     rig.fund("a", 10).await;
     let (a, b) = (rig.account("a"), rig.account("b"));
     let lock = a.lock().and(&b).hold_for(SECOND).await.unwrap();
     let rival = tokio::spawn(a.send(Deposit(100)).into_future());
-    let outlast = |_| {
-        std::thread::sleep(SECOND * 11 / 10);
-        true
-    };
-    lock.send((a.send(Withdraw(3)).expect(outlast), b.send(Deposit(3)))).await.unwrap();
+
+    // It decides on a thread of its own, and stops there between two meetings with this one.
+    let (meet, meeting) = std::sync::mpsc::sync_channel(0);
+    let pause = move |_| meet.send(()).and_then(|()| meet.send(())).is_ok();
+    let call = lock.send((a.send(Withdraw(3)).expect(pause), b.send(Deposit(3))));
+    let tokio = tokio::runtime::Handle::current();
+    let decider = std::thread::spawn(move || {
+        let _entered = tokio.enter();
+        start(call)
+    });
+    meeting.recv().unwrap();
+    // Paused time moves only when the actor has done all that it can about the expiry.
+    tokio::time::sleep(2 * SECOND).await;
+    assert!(lock.remaining().is_zero() && !rival.is_finished());
+    meeting.recv().unwrap();
+
+    decider.join().unwrap().await.unwrap();
     assert_eq!(rival.await.unwrap().unwrap().version, 3.into());
+    assert_eq!(rig.runtime.stats().lock_expiries, 1);
     drop(lock);
-    let rig = rig.restart(threaded()).await;
+    let rig = rig.restart(simulated(1)).await;
     assert_eq!((rig.balance("a").await, rig.balance("b").await), ((107, 3), (3, 1)));
 }
 

@@ -88,3 +88,51 @@ async fn a_lock_that_cannot_work_is_a_mistake() {
     assert_err!(a.lock().and(&b).hold_for(Duration::ZERO).await, Error::Misuse { .. });
     assert_err!(a.lock().await.unwrap().send(b.send(Deposit(1))).await, Error::Misuse { .. });
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_rejection_ends_the_hold_on_an_entity_that_took_part_twice() {
+    let rig = Rig::open(simulated(1)).await;
+    let (a, b) = (rig.account("a"), rig.account("b"));
+    let lock = a.lock().and(&b).await.unwrap();
+    let commands = [b.send(Deposit(1)), a.send(Deposit(1)), a.send(Withdraw(2))];
+    assert_err!(lock.send(commands).await, Error::Rejected { .. });
+    assert_err!(lock.read(&a, |_| ()).await, Error::Fenced { .. });
+    assert_eq!(lock.send(b.send(Deposit(5))).await.unwrap().reply, 5);
+    drop(lock);
+    assert_eq!(rig.balance("a").await, (0, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_later_entity_whose_line_outlasts_the_hold_starves_the_call() {
+    let mut starved = Vec::new();
+    // Only one of the two comes later in the canonical order.
+    for busy in ["a", "b"] {
+        let rig = Rig::open(simulated(1).hold_for(SECOND)).await;
+        for busy in [rig.account(busy), rig.account(busy)] {
+            tokio::spawn(async move {
+                while let Ok(_lock) = busy.lock().hold_for(3 * SECOND).await {
+                    sleep(2 * SECOND).await;
+                }
+            });
+        }
+        sleep(SECOND).await;
+        let (a, b) = (rig.account("a"), rig.account("b"));
+        let atomic = rig.runtime.atomic([a.send(Deposit(1)), b.send(Deposit(1))]).await;
+        let lock = a.lock().and(&b).await.map(drop);
+        starved.push([
+            matches!(atomic, Err(Error::TimedOut { .. })),
+            matches!(lock, Err(Error::TimedOut { .. })),
+        ]);
+        drop(a.lock().and(&b).hold_for(10 * SECOND).await.unwrap());
+    }
+    starved.sort();
+    assert_eq!(starved, [[false; 2], [true; 2]]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lock_that_times_out_is_counted() {
+    let rig = Rig::open(simulated(1)).await;
+    let _lock = rig.account("a").lock().await.unwrap();
+    assert_err!(rig.account("a").lock().timeout(SECOND).await, Error::TimedOut { .. });
+    assert_eq!(rig.runtime.stats().kinds.iter().map(|kind| kind.failed).sum::<u64>(), 1);
+}
