@@ -1,12 +1,14 @@
 //! Runs one timer or message in its target's turn.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use annalist_entities::{CodecError, Entity, Stored, catch};
 use annalist_storage::StreamId;
+use futures::TryFutureExt;
 use futures::future::BoxFuture;
+use tokio::time::Instant;
 
+use super::lane::Place;
 use crate::commit::{Draft, Lookup};
 use crate::core::Core;
 use crate::decide::{Verdict, decide};
@@ -20,43 +22,30 @@ use crate::target::Target;
 use crate::telemetry::{End, Measure};
 use crate::{Error, Outcome, address, kinds};
 
-/// One timer in this many has its lateness recorded, which takes a lock.
-const LATENESS_SAMPLE: u64 = 16;
-
 /// Posts a parcel to the entity of the kind at this index that has this key.
-pub(crate) type Deliver = fn(&Arc<Core>, usize, &str, Parcel) -> Result<Delivery, Error>;
+pub(crate) type Deliver = for<'a> fn(&'a Core, usize, &str, Parcel) -> Result<Delivery<'a>, Error>;
 
-pub(crate) struct Delivery {
+pub(crate) struct Delivery<'a> {
     pub target: StreamId,
-    pub handled: BoxFuture<'static, Result<(), Error>>,
+    pub handled: BoxFuture<'a, Result<(), Error>>,
 }
 
 pub(crate) struct Parcel {
     pub ticket: Ticket,
     pub row: Lookup,
+    pub deadline: Instant,
 }
 
 pub(crate) enum Ticket {
-    Timer(Due),
+    /// With whether its lateness is recorded.
+    Timer(Due, bool),
     Message(Hash, Place),
-}
-
-/// A message's place among those from one sender to one target. Unless it is handled, it blocks
-/// their lane as it drops, which is before the next one's turn.
-pub(crate) struct Place {
-    pub blocked: Option<Arc<AtomicBool>>,
-}
-
-impl Drop for Place {
-    fn drop(&mut self) {
-        self.blocked.iter().for_each(|blocked| blocked.store(true, SeqCst));
-    }
 }
 
 impl Ticket {
     fn consume(&self, draft: &mut Draft) {
         match self {
-            Self::Timer(due) => {
+            Self::Timer(due, _) => {
                 draft.delete_watched(TIMERS, due.timer);
                 draft.delete(DUE, &due.key());
             }
@@ -65,24 +54,22 @@ impl Ticket {
     }
 }
 
-pub(crate) fn post<E: Entity>(
-    core: &Arc<Core>,
+pub(crate) fn post<'a, E: Entity>(
+    core: &'a Core,
     kind: usize,
     key: &str,
     parcel: Parcel,
-) -> Result<Delivery, Error> {
-    let Parcel { ticket, row } = parcel;
+) -> Result<Delivery<'a>, Error> {
+    let Parcel { ticket, row, deadline } = parcel;
     let (target, generation) = (kinds::target::<E>(kind, key)?, row.since.generation);
     let probe = match &ticket {
-        Ticket::Timer(due) => Probe::new(TIMERS, due.timer, Some(row)),
+        Ticket::Timer(due, _) => Probe::new(TIMERS, due.timer, Some(row)),
         Ticket::Message(number, _) => Probe::new(MESSAGES, *number, Some(row)),
     };
     let id = target.name.id;
     let pending =
         Pending::post(core, target.clone(), Some(probe), Handling { target, ticket, generation });
-    let (core, deadline) = (core.clone(), core.deadline(None));
-    let handled = Box::pin(async move { pending.until(&core, deadline).await.map(drop) });
-    Ok(Delivery { target: id, handled })
+    Ok(Delivery { target: id, handled: Box::pin(pending.until(core, deadline).map_ok(drop)) })
 }
 
 struct Handling<E: Entity> {
@@ -98,15 +85,14 @@ impl<E: Entity> Work for Handling<E> {
 
     fn run(mut self, turn: &mut Turn) -> Ran<Self> {
         // An earlier message of its lane may have been lost with its generation, or have failed.
-        let blocked = |place: &Place| place.blocked.as_ref().is_some_and(|it| it.load(SeqCst));
         if self.generation != turn.desk.generation
-            || matches!(&self.ticket, Ticket::Message(_, place) if blocked(place))
+            || matches!(&self.ticket, Ticket::Message(_, place) if place.is_blocked())
         {
             return Ran::Now(Ok(()));
         }
         let handled = self.handle(turn);
         if let (Ok(()), Ticket::Message(_, place)) = (&handled, &mut self.ticket) {
-            place.blocked = None;
+            place.handled();
         }
         Ran::Gated(handled)
     }
@@ -118,12 +104,12 @@ impl<E: Entity> Handling<E> {
         let deferred = row.as_deref().map(Deferred::read).transpose().map_err(Error::store)?;
         let (desk, resident) = turn.parts();
         let deferred = match (&self.ticket, deferred) {
-            (Ticket::Timer(due), deferred) if !deferred.is_some_and(|it| is_armed(&it, due)) => {
+            (Ticket::Timer(due, _), deferred) if !deferred.is_some_and(|it| is_armed(&it, due)) => {
                 desk.draft().delete(DUE, &due.key());
                 return Ok(());
             }
             // The clock has stepped back since the scheduler looked.
-            (Ticket::Timer(due), _) if desk.now < due.time => {
+            (Ticket::Timer(due, _), _) if desk.now < due.time => {
                 return Err(Error::TimedOut { entity: None, outcome: Outcome::NotCommitted });
             }
             (_, None) => return Ok(()),
@@ -142,9 +128,7 @@ impl<E: Entity> Handling<E> {
                 let span =
                     || tracing::debug_span!("annalist.deferred", kind = E::KIND, entity = ?name.id);
                 let _span = desk.core.continue_trace(deferred.metadata, span).entered();
-                if let Ticket::Timer(due) = &self.ticket
-                    && due.arming % LATENESS_SAMPLE == 0
-                {
+                if let Ticket::Timer(due, true) = &self.ticket {
                     desk.core.telemetry.measure(Measure::TimerLateness, desk.now - due.time);
                 }
                 // First, so that a timer which its own handler sets again survives.
@@ -170,7 +154,11 @@ impl<E: Entity> Handling<E> {
             cause: format!("a command stored for later: {cause}"),
         })?;
         let mut order = Order::new(self.target.clone(), Some(command));
-        order.terms().metadata = record::read_metadata(deferred.metadata).map_err(Error::store)?;
+        // Terms take an allocation, and most commands have none.
+        if !deferred.metadata.is_empty() {
+            order.terms().metadata =
+                record::read_metadata(deferred.metadata).map_err(Error::store)?;
+        }
         Ok(order)
     }
 }

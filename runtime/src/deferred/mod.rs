@@ -5,6 +5,7 @@
 //! one twice does no harm, and after any trouble the scheduler simply starts over.
 
 pub(crate) mod deliver;
+mod lane;
 pub(crate) mod parked;
 pub(crate) mod scheduler;
 mod window;

@@ -6,21 +6,22 @@ use annalist_storage::{Store, StoreError};
 use bytes::Bytes;
 
 use super::deliver::{follow_up, is_armed};
-use crate::commit::Draft;
+use crate::commit::{Draft, Lookup};
 use crate::partition::hold::Hold;
 use crate::partition::probe::{Probe, Resolved};
 use crate::record::{Deferred, Origin, Parked, Record};
 use crate::tables::{self, Due, MESSAGES, PARKED, TIMERS};
 use crate::{Address, Error, Outcome, Runtime, clock};
 
-/// A timer or message that cannot run: its handler panics, or today's code does not know its kind
-/// or command. Later messages from the same sender to the same target wait behind it.
+/// A timer or message that cannot run: its handler panics, today's code does not know its kind
+/// or command, or it or its target is damaged. Later messages from the same sender to the same
+/// target wait behind it, unless it is too damaged to tell which those are.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct ParkedCommand {
-    /// The entity that it is for.
+    /// The entity that it is for. If its row is damaged, the kind is `?` and the key is empty.
     pub target: Address,
-    /// A timer's name. `None` for a message.
+    /// A timer's name, which is empty if its row is damaged. `None` for a message.
     pub timer: Option<String>,
     /// Why it cannot run.
     pub reason: String,
@@ -29,24 +30,41 @@ pub struct ParkedCommand {
     key: Bytes,
 }
 
-/// The timer or message that a parked row stands for, unless it has been replaced or removed.
+/// The target of a row that cannot be read. No kind has this name.
+pub(crate) fn unknown_target() -> Address {
+    Address::from_label("?")
+}
+
+pub(super) fn is_damage(error: &Error) -> bool {
+    matches!(error, Error::Unavailable { cause: StoreError::Damaged(_), .. })
+}
+
+/// A row of [`PARKED`]. Damage to it must not hide what it stands for.
+pub(crate) fn parking(row: &[u8]) -> Parked<'_> {
+    Parked::read(row).unwrap_or(Parked { time: 0, reason: "the stored reason is damaged" })
+}
+
+/// The timer or message that a parked row stands for, unless it has been replaced or removed. It
+/// may be damaged.
 pub(crate) fn command_of(store: &dyn Store, key: &[u8]) -> Result<Option<Bytes>, StoreError> {
     let due = Due::from_key(key);
     let place = due.as_ref().map_or((MESSAGES, key), |due| (TIMERS, &due.timer[..]));
     let Some(row) = store.get(&[place])?.pop().flatten() else { return Ok(None) };
-    let current =
-        due.map_or(Ok(true), |due| Deferred::read(&row).map(|timer| is_armed(&timer, &due)))?;
-    Ok(current.then_some(row))
+    let replaced =
+        due.is_some_and(|due| Deferred::read(&row).is_ok_and(|timer| !is_armed(&timer, &due)));
+    Ok((!replaced).then_some(row))
 }
 
 /// The first `most` parked commands.
 pub(crate) fn list(store: &dyn Store, most: usize) -> Result<Vec<ParkedCommand>, StoreError> {
     let describe = |(key, row): (Bytes, Bytes)| {
         let Some(command) = command_of(store, &key)? else { return Ok(None) };
-        let (Parked { time, reason }, command) = (Parked::read(&row)?, Deferred::read(&command)?);
-        let timer =
-            if let Origin::Timer { name, .. } = command.origin { Some(name.into()) } else { None };
-        let target = Address::from_label(command.target);
+        let (Parked { time, reason }, command) = (parking(&row), Deferred::read(&command).ok());
+        let timer = match command.map(|command| command.origin) {
+            Some(Origin::Timer { name, .. }) => Some(name.into()),
+            _ => Due::from_key(&key).map(|_| String::new()),
+        };
+        let target = command.map_or_else(unknown_target, |it| Address::from_label(it.target));
         Ok(Some(ParkedCommand {
             target,
             timer,
@@ -77,8 +95,8 @@ impl Runtime {
         self.unpark(parked, false).await
     }
 
-    /// Removes it without running it. A message's sender gets its follow-up for a rejection.
-    /// False if it is no longer parked.
+    /// Removes it without running it. A message's sender gets its follow-up for a rejection,
+    /// unless the row is damaged. False if it is no longer parked.
     ///
     /// # Cancel safety
     /// If the future is dropped, it may be removed or stay parked.
@@ -112,7 +130,7 @@ async fn unpark(
         Ok(command_of(store, &key)?.filter(|_| still_parked))
     });
     let (Some(row), since) = read.await? else { return Ok(false) };
-    let command = Deferred::read(&row).map_err(Error::store)?;
+    let command = Deferred::read(&row).ok();
 
     let mut draft = Draft::default();
     draft.delete(PARKED, &parked.key);
@@ -121,26 +139,36 @@ async fn unpark(
         (None, false) => {}
         (None, true) => {
             draft.delete_watched(MESSAGES, tables::hash_in(&parked.key).map_err(Error::store)?);
-            follow_up(&mut draft, &command, false, core.env.clock.now());
+            command.inspect(|message| follow_up(&mut draft, message, false, core.env.clock.now()));
         }
-        // The entity may set a timer of the same name at any moment, so this takes its turn.
-        (Some(due), true) if let Ok(subject) = core.kinds.subject(command.target) => {
-            let lookup = crate::commit::Lookup { value: Some(row.clone()), since };
+        (Some(due), true) => {
+            let lookup = Lookup { value: Some(row.clone()), since };
             let probe = Probe::new(TIMERS, due.timer, Some(lookup));
-            let removed = Hold::once(core, subject, |desk, _| {
+            let remove = |draft: &mut Draft| {
                 let Resolved::Row(now) = probe.resolve(core) else {
                     return Err(Error::Overloaded { entity: parked.target.clone() });
                 };
-                desk.draft().delete(PARKED, &parked.key);
+                draft.delete(PARKED, &parked.key);
                 let unchanged = now.value.as_ref() == Some(&row);
                 if unchanged {
-                    desk.draft().delete_watched(TIMERS, due.timer);
+                    draft.delete_watched(TIMERS, due.timer);
                 }
                 Ok(unchanged)
-            });
-            return Ok(removed.await?.0);
+            };
+            // The entity may set a timer of the same name at any moment, so this takes its turn,
+            // if the entity is known and can be loaded.
+            if let Some(subject) = command.and_then(|it| core.kinds.subject(it.target).ok()) {
+                match Hold::once(core, subject, |desk, _| remove(desk.draft())).await {
+                    Err(error) if is_damage(&error) && error.outcome() == Outcome::NotCommitted => {
+                    }
+                    removed => return Ok(removed?.0),
+                }
+            }
+            core.committer.room().await;
+            if !remove(&mut draft)? {
+                return Ok(false);
+            }
         }
-        (Some(due), true) => draft.delete_watched(TIMERS, due.timer),
     }
     core.committer.write(since.generation, &draft).await.map(|_| true)
 }

@@ -1,11 +1,10 @@
 //! Finds the timers that are due and the messages that wait, and posts a bounded number at a time.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
-use ahash::{AHashMap, AHashSet};
-use annalist_storage::{Limit, Store, StoreError, StreamId};
+use ahash::AHashSet;
+use annalist_storage::{Limit, Store, StoreError};
 use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::OptionFuture;
@@ -13,7 +12,9 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::deliver::{Parcel, Place, Ticket, is_armed};
+use super::deliver::{Parcel, Ticket, is_armed};
+use super::lane::Lanes;
+use super::parked::is_damage;
 use super::window::{Landed, WINDOW, Window};
 use crate::commit::gate::News;
 use crate::commit::{Answer, Draft, Lookup, Mark};
@@ -27,6 +28,10 @@ const PAGE: Limit = Limit { count: 1024, bytes: 1 << 20 };
 const RETRY: Duration = Duration::from_secs(1);
 /// A full window in which nothing lands for this long may be waiting for a few stalled targets.
 const STALL: Duration = Duration::from_millis(100);
+/// A sweep that lasts this long has got over the failures before it.
+const RECOVERED: Duration = Duration::from_secs(60);
+/// In a backlog, one timer in this many has its lateness recorded, which takes a lock.
+const LATENESS_SAMPLE: u64 = 16;
 
 #[derive(Default)]
 pub(crate) struct Scheduler {
@@ -55,11 +60,18 @@ impl Scheduler {
 
 pub(crate) async fn run(core: Arc<Core>) {
     let sweeps = async {
+        let mut failures = 0u64;
         loop {
-            if let Err(error) = Sweep::run(&core).await {
-                tracing::debug!(%error, "timers and messages wait for the store");
-                sleep(RETRY).await;
+            let began = Instant::now();
+            let Err(error) = Sweep::run(&core).await else { continue };
+            failures = if began.elapsed() < RECOVERED { failures + 1 } else { 1 };
+            // Only the log backs off, so that work goes on as soon as the store is mended.
+            if (failures.is_power_of_two() || failures.is_multiple_of(1024))
+                && !matches!(error, Error::Closed)
+            {
+                tracing::error!(%error, failures, "timers and messages cannot be read, and wait");
             }
+            sleep(RETRY).await;
         }
     };
     tokio::select! {
@@ -80,15 +92,20 @@ struct Sweep<'a> {
     next_due: Option<u64>,
     more_messages: bool,
     parked_messages: AHashSet<Hash>,
-    /// By sender and target: whether an earlier message has not been handled.
-    lanes: AHashMap<(Hash, StreamId), Arc<AtomicBool>>,
-    /// How many lanes there may be before the idle ones are forgotten.
-    most_lanes: usize,
-    window: Window,
+    lanes: Lanes,
+    window: Window<'a>,
     handled: usize,
     /// Something has been left behind, for the next sweep.
     left_behind: bool,
     retry_at: Option<Instant>,
+}
+
+/// What the rows that were read together share.
+#[derive(Clone, Copy)]
+struct Page {
+    since: Mark,
+    read: Instant,
+    deadline: Instant,
 }
 
 impl<'a> Sweep<'a> {
@@ -106,8 +123,7 @@ impl<'a> Sweep<'a> {
             next_due: Some(0),
             more_messages: true,
             parked_messages,
-            lanes: AHashMap::new(),
-            most_lanes: WINDOW,
+            lanes: Lanes::default(),
             window: Window::default(),
             handled: 0,
             left_behind: false,
@@ -165,16 +181,22 @@ impl<'a> Sweep<'a> {
 
     async fn post_timers(&mut self) -> Result<(), Error> {
         let (from, now) = (self.timers_from.clone(), self.core.env.clock.now());
-        let ((timers, next_due), since) =
+        let ((timers, next_due), page) =
             self.read(move |store| due_timers(store, &from, now)).await?;
         self.next_due = next_due;
         let mut replaced = Draft::default();
+        if let Some((last, ..)) = timers.last() {
+            self.timers_from = tables::successor(last);
+        }
+        let backlog = timers.len() >= PAGE.count;
         for (key, due, row) in timers {
-            self.timers_from = tables::successor(&key);
             let timer = row.as_deref().map(Deferred::read).transpose();
             match (timer, &row) {
                 (Ok(Some(timer)), Some(row)) if is_armed(&timer, &due) => {
-                    self.post(key, timer.target, Ticket::Timer(due), row, since);
+                    let measured = !backlog || due.arming % LATENESS_SAMPLE == 0;
+                    if !self.window.is_stalled(timer.target) {
+                        self.post(key, timer.target, Ticket::Timer(due, measured), row, page);
+                    }
                 }
                 // Armings are never used again, so this one is gone for good.
                 (Ok(_), _) => replaced.delete(DUE, &key),
@@ -188,28 +210,25 @@ impl<'a> Sweep<'a> {
 
     async fn post_messages(&mut self) -> Result<(), Error> {
         let from = self.messages_from.clone();
-        let (rows, since) = self.read(move |store| store.scan(MESSAGES, &[], &from, PAGE)).await?;
+        let (rows, page) = self.read(move |store| store.scan(MESSAGES, &[], &from, PAGE)).await?;
         self.more_messages = !rows.is_empty();
-        if self.lanes.len() > self.most_lanes {
-            self.lanes.retain(|_, blocked| Arc::strong_count(blocked) > 1 || blocked.load(SeqCst));
-            self.most_lanes = 2 * self.lanes.len() + WINDOW;
+        if let Some((last, _)) = rows.last() {
+            self.messages_from = tables::successor(last);
         }
         for (key, row) in rows {
-            self.messages_from = tables::successor(&key);
             let number = tables::hash_in(&key).map_err(Error::store)?;
-            let Ok(Deferred { target, origin: Origin::Message { sender, .. }, .. }) =
-                Deferred::read(&row)
-            else {
-                self.park(&key, "its row is damaged");
-                continue;
-            };
-            let blocked =
-                self.lanes.entry((sender, address::stream_id(target))).or_default().clone();
-            if self.parked_messages.contains(&number) {
-                blocked.store(true, SeqCst);
-            } else if !blocked.load(SeqCst) {
-                let ticket = Ticket::Message(number, Place { blocked: Some(blocked) });
-                self.post(key, target, ticket, &row, since);
+            let parked = self.parked_messages.contains(&number);
+            match Deferred::read(&row) {
+                // It stays stalled for this whole sweep, so no later message can pass this one.
+                Ok(message) if self.window.is_stalled(message.target) => {}
+                Ok(Deferred { target, origin: Origin::Message { sender, .. }, .. }) => {
+                    let place = self.lanes.join(sender, address::stream_id(target));
+                    if !parked && !place.is_blocked() {
+                        self.post(key, target, Ticket::Message(number, place), &row, page);
+                    }
+                }
+                _ if parked => {}
+                _ => self.park(&key, "its row is damaged"),
             }
         }
         Ok(())
@@ -218,20 +237,19 @@ impl<'a> Sweep<'a> {
     async fn read<T: Send + 'static>(
         &mut self,
         read: impl Fn(&dyn Store) -> Result<T, StoreError> + Send + Sync + 'static,
-    ) -> Result<(T, Mark), Error> {
+    ) -> Result<(T, Page), Error> {
         let (value, since) = self.core.read(true, read).await?;
         // What this sweep has posted before may be lost, so nothing may follow it.
-        Ok((value, Mark { generation: self.generation, ..since }))
+        let since = Mark { generation: self.generation, ..since };
+        Ok((value, Page { since, read: Instant::now(), deadline: self.core.deadline(None) }))
     }
 
-    fn post(&mut self, key: Bytes, target: &str, ticket: Ticket, row: &Bytes, since: Mark) {
-        if self.window.is_stalled(target) {
-            return;
-        }
-        let parcel = Parcel { ticket, row: Lookup { value: Some(row.clone()), since } };
+    fn post(&mut self, key: Bytes, target: &str, ticket: Ticket, row: &Bytes, page: Page) {
+        let Page { since, read, deadline } = page;
+        let parcel = Parcel { ticket, row: Lookup { value: Some(row.clone()), since }, deadline };
         let kind = self.core.kinds.of_label(target);
         match kind.and_then(|(index, kind, key)| (kind.deliver)(self.core, index, key, parcel)) {
-            Ok(delivery) => self.window.push(key, row.len(), delivery),
+            Ok(delivery) => self.window.push(key, row.len(), delivery, read),
             Err(error) => self.park(&key, &error.to_string()),
         }
     }
@@ -241,6 +259,13 @@ impl<'a> Sweep<'a> {
         match result {
             Ok(()) => self.handled += 1,
             Err(Error::Closed) => {}
+            // Waiting does not mend damage. But a failed write ends the generation, whatever its cause.
+            Err(error)
+                if is_damage(&error)
+                    && self.core.committer.mark().generation == self.generation =>
+            {
+                self.park(&row, &error.to_string());
+            }
             Err(error) if error.is_transient() => self.left_behind = true,
             // Without the entity's key, since the reason may be written after its purge.
             Err(Error::Faulty { fault, .. }) => self.park(&row, &fault.to_string()),
@@ -280,17 +305,19 @@ fn due_timers(
     let parse = |(key, _): (Bytes, _)| Due::from_key(&key).map(|due| (key, due));
     let page = store.scan(DUE, &[], from, PAGE)?.into_iter().map(parse).collect::<Option<Vec<_>>>();
     let page = page.ok_or_else(|| record::damaged("a timer's key has the wrong length"))?;
-    let (mut timers, mut bytes) = (Vec::new(), 0);
+    let due = &page[..page.partition_point(|(_, due)| due.time <= now)];
+    let (mut rows, mut bytes) = (Vec::with_capacity(due.len()), 0);
     // In small steps, because a row's size is not known until it is read.
-    for chunk in page[..page.partition_point(|(_, due)| due.time <= now)].chunks(64) {
-        let rows =
+    for chunk in due.chunks(64) {
+        let read =
             store.get(&Vec::from_iter(chunk.iter().map(|(_, due)| (TIMERS, &due.timer[..]))))?;
-        bytes += rows.iter().flatten().map(Bytes::len).sum::<usize>();
-        timers.extend(chunk.iter().zip(rows).map(|((key, due), row)| (key.clone(), *due, row)));
+        bytes += read.iter().flatten().map(Bytes::len).sum::<usize>();
+        rows.extend(read);
         if bytes >= PAGE.bytes {
             break;
         }
     }
-    let next_due = page.get(timers.len()).or(page.last()).map(|(_, due)| due.time);
+    let next_due = page.get(rows.len()).or(page.last()).map(|(_, due)| due.time);
+    let timers = page.into_iter().zip(rows).map(|((key, due), row)| (key, due, row)).collect();
     Ok((timers, next_due))
 }

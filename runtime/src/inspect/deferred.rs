@@ -6,12 +6,13 @@ use bytes::Bytes;
 use serde::Serialize;
 
 use super::{Inspector, Payload, Time, text};
-use crate::deferred::parked::command_of;
+use crate::deferred::parked::{command_of, parking, unknown_target};
 use crate::record::{self, Deferred, Origin, Parked, Record};
-use crate::tables::{DUE, MESSAGES, PARKED};
+use crate::tables::{DUE, Due, MESSAGES, PARKED};
 use crate::{Address, EntityId, Error};
 
-/// A timer or a message.
+/// A timer or a message. One that is parked and damaged has `?` as its target's kind, its whole row
+/// as its command, and nothing or zero for whatever else the row held.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Scheduled {
@@ -72,9 +73,11 @@ impl Inspector<'_> {
     /// The timers and messages that are parked.
     pub fn parked_commands(&self) -> impl Iterator<Item = Result<Scheduled, Error>> + '_ {
         self.rows(PARKED, |(key, row)| {
-            let Parked { time, reason } = Parked::read(&row)?;
+            let Parked { time, reason } = parking(&row);
             let parked = Parking { reason: reason.into(), since: Time::of(time) };
-            command_of(self.store, &key)?.map(|row| describe(&row, Some(parked))).transpose()
+            Ok(command_of(self.store, &key)?.map(|row| {
+                describe(&row, Some(parked.clone())).unwrap_or_else(|_| damaged(&key, row, parked))
+            }))
         })
     }
 
@@ -94,6 +97,18 @@ impl Inspector<'_> {
         }
         command_of(self.store, key)?.map(|row| describe(&row, None)).transpose()
     }
+}
+
+fn damaged(key: &[u8], row: Bytes, parked: Parking) -> Scheduled {
+    let trigger = match Due::from_key(key) {
+        Some(due) => Trigger::Timer { name: String::new(), due: Time::of(due.time) },
+        None => {
+            let (sender, sent) = (EntityId(StreamId([0; 16])), Time::of(0));
+            Trigger::Message { sender, sent, on_success: None, on_rejection: None }
+        }
+    };
+    let (target, metadata) = (unknown_target(), Metadata::new());
+    Scheduled { trigger, target, schema: 0, metadata, command: Payload(row), parked: Some(parked) }
 }
 
 pub(super) fn describe(row: &Bytes, parked: Option<Parking>) -> Result<Scheduled, StoreError> {

@@ -3,6 +3,7 @@
 mod atomic;
 #[path = "../common/mod.rs"]
 mod common;
+mod damage;
 mod fan_out;
 mod kit;
 mod locks;

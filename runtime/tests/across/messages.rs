@@ -125,3 +125,18 @@ async fn a_follow_up_outlives_the_purge_of_its_target() {
     drop(lock);
     assert_eq!(rig.final_notes("p").await, [1]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_backlog_reaches_an_entity_that_is_locked_again_and_again() {
+    let rig = Rig::open(simulated(1)).await;
+    let busy = rig.puppet("busy");
+    let mut lock = busy.lock().await.unwrap();
+    rig.tell("p", numbered("busy", 0..6000)).await;
+    for _ in 0..10 {
+        tokio::time::sleep(3 * SECOND).await;
+        drop(lock);
+        lock = busy.lock().await.unwrap();
+    }
+    let notes = lock.read(&busy, |it| it.notes.clone()).await.unwrap().value;
+    assert!(notes.iter().copied().eq(0..6000), "{} arrived", notes.len());
+}

@@ -153,3 +153,12 @@ async fn a_hundred_thousand_due_after_an_outage_fire_while_commands_are_served()
         assert_eq!(notes, Vec::from_iter(0..1000));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn without_a_backlog_the_lateness_of_each_is_recorded() {
+    let rig = Rig::open(simulated(1).clock(standing_clock())).await;
+    let timers = (0..5).map(|n| timer(&n.to_string(), epoch(), Do::Note(n)));
+    rig.tell("p", Do::All(timers.collect())).await;
+    rig.puppet("p").wait_until(|it| (it.notes.len() == 5).then_some(())).await.unwrap();
+    assert_eq!(rig.runtime.stats().timer_lateness.count, 5);
+}
