@@ -1,6 +1,6 @@
 //! One open RocksDB database: its families, and the store's own rows in it.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, BufReader};
 use std::path::Path;
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use rocksdb::{
 
 use super::RocksOptions;
 use super::files::{self, Manifest};
-use super::folder::{At, remove};
+use super::folder::{self, At, INDEX_SCRATCH, ROWS_SCRATCH, if_present, remove};
 use super::format::{self, Floors, Group, Head, damaged};
 use crate::{Incarnation, StoreError};
 
@@ -86,6 +86,33 @@ impl Db {
         Self::open_with(path, settings, settings.database(), access)
     }
 
+    /// Opens the database of `store`, or a copy of it, to inspect it.
+    ///
+    /// If the manifest's sync fails during an ingestion, RocksDB deletes the table but leaves its
+    /// record in the manifest. The scratch file is that same table, so it is linked back. RocksDB
+    /// checks a table's size and unique id, so no other file can pass for it.
+    pub fn inspect(store: &Path, path: &Path, settings: &RocksOptions) -> Result<Self, StoreError> {
+        let open = || Self::open(path, settings, Access::Inspect);
+        let error = match open() {
+            Err(error @ StoreError::Damaged(_)) => error,
+            opened => return opened,
+        };
+        let text = error.to_string();
+        let missing = text.split_once(".sst: No such file").and_then(|it| it.0.rsplit_once('/'));
+        let Some(table) = missing.map(|(_, number)| path.join(format!("{number}.sst"))) else {
+            return Err(error);
+        };
+        for scratch in [INDEX_SCRATCH, ROWS_SCRATCH] {
+            if if_present(fs::hard_link(store.join(scratch), &table)).at(&table)?.is_some() {
+                match open() {
+                    Ok(db) => return Ok(db),
+                    Err(_) => remove(&table)?,
+                }
+            }
+        }
+        Err(error)
+    }
+
     pub fn open_with(
         path: &Path,
         settings: &RocksOptions,
@@ -146,6 +173,8 @@ impl Db {
         // RocksDB has just evicted it from the page cache, and reads would fetch it block by block.
         let warm = |file| io::copy(&mut BufReader::with_capacity(1 << 20, file), &mut io::sink());
         File::open(scratch).and_then(warm).at(scratch)?;
+        // Its name must outlast a power cut, since `inspect` may need it.
+        scratch.parent().map_or(Ok(()), folder::sync)?;
         let mut options = IngestExternalFileOptions::default();
         options.set_move_files(true);
         self.raw

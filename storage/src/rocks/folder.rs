@@ -157,7 +157,10 @@ impl Folder {
         let absolute = std::path::absolute(path).at(path)?;
         let created = absolute.ancestors().take_while(|folder| !folder.exists()).count();
         fs::create_dir_all(path).at(path)?;
-        absolute.ancestors().skip(1).take(created).try_for_each(sync)?;
+        // Whoever made an empty folder may have died before its name was synced.
+        let readable = absolute.parent().is_some_and(|parent| File::open(parent).is_ok());
+        let unsynced = created.max(usize::from(readable && names(path)?.is_empty()));
+        absolute.ancestors().skip(1).take(unsynced).try_for_each(sync)?;
         Self::lock(path)
     }
 

@@ -48,7 +48,9 @@ impl Writer {
         let database = path.join(DATABASE);
         Manifest::of(&database)?;
         files::wals(&database)?;
-        mark::check_whole(&Db::open(&database, options, Access::Inspect)?, Mark::read(path)?)?;
+        mark::check_whole(&Db::inspect(path, &database, options)?, Mark::read(path)?)?;
+        // A table that was linked back must be durable before its scratch file goes.
+        folder::sync(&database)?;
         Self::new(Db::open(&database, options, Access::Write)?, path, options)
     }
 

@@ -32,7 +32,7 @@ impl Stage {
         })?;
 
         let options = RocksOptions::default();
-        let inspected = Db::open(&copy, &options, Access::Inspect)?;
+        let inspected = Db::inspect(store, &copy, &options)?;
         mark::check_whole(&inspected, mark)?;
         // The writer may still be filling the other tables. Nothing here may write to their names.
         let live = inspected.raw.live_files().map_err(failed)?;
