@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use annalist::inspect::{Inspector, Time, relist};
-use annalist::store::{self, Backup, RocksStore, Store};
+use annalist::store::{self, Backup, Store};
 use indicatif::HumanBytes;
 use serde_json::{Value, json};
 
@@ -92,13 +92,8 @@ fn new_store(dir: &Path) -> Result<(Value, Facts), Failure> {
 }
 
 pub fn salvage(dir: &Path, to: &Path, out: &mut Output) -> Result<(), Failure> {
-    let salvaged = store::salvage(dir, to, Bar::for_store())?;
-    if salvaged.rows.is_none() {
-        let (store, mut bar) = (RocksStore::open(to, Default::default())?, Bar::new());
-        bar.show("listing keys", 0, 0);
-        relist(&store)?;
-        store.close()?;
-    }
+    let mend = |store: &dyn Store| relist(store).map_err(Failure::from);
+    let salvaged = store::salvage_with(dir, to, Bar::for_store(), mend)?;
     let (mut value, mut facts) = new_store(to)?;
     value["commits_lost"] = salvaged.commits_lost.into();
     value["entries_lost"] = salvaged.positions_lost.into();

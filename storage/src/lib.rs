@@ -20,7 +20,7 @@ pub use faulty::{Fault, FaultyStore, Held, Op};
 pub use memory::MemoryStore;
 pub use rocks::ops::{
     Backup, Progress, Salvaged, Verified, backup, backups, prune_backups, restore,
-    restore_numbered, salvage, verify,
+    restore_numbered, salvage, salvage_with, verify,
 };
 pub use rocks::{RocksOptions, RocksReader, RocksStore};
 pub use run::{Entries, Run, StreamId};

@@ -143,7 +143,8 @@ impl Run {
         Ok(Some(self))
     }
 
-    pub(crate) fn last_version(&self) -> u64 {
+    /// The version of its last entry.
+    pub fn last_version(&self) -> u64 {
         self.version + u64::from(self.count) - 1
     }
 

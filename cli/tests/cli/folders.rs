@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use annalist::store::{Batch, RocksStore, Store, Table};
+use annalist::store::{Batch, Limit, RocksStore, Store, Table};
 use serde_json::json;
 
 use crate::kinds::{Command::Deposit, Wallet};
@@ -96,4 +96,25 @@ async fn whichever_table_is_damaged_the_salvaged_entities_are_listed() {
         fs::write(table, sound).unwrap();
     }
     assert!(relisted);
+}
+
+#[tokio::test]
+async fn salvage_repeats_an_erasure_whose_floor_is_lost() {
+    let place = Place::empty();
+    let runtime = place.open("data").await;
+    let ann = runtime.entity::<Wallet>("ann");
+    ann.send(Deposit { amount: 1 }).await.unwrap();
+    runtime.shutdown().await.unwrap();
+    // An erasure's entry without its truncation is what lost floors leave.
+    let store = RocksStore::open(place.path("data"), Default::default()).unwrap();
+    let stream = store.log(0, Limit { count: 1, bytes: 1 }).unwrap().runs[0].stream;
+    let mut batch = Batch::default();
+    batch.append(stream, 2, b"wallet/", &[1, 0]);
+    store.commit(&batch).unwrap();
+    drop(store);
+
+    place.text("salvage data saved");
+    assert_eq!(column(&place.json("export saved"), "erased"), json!([true]));
+    place.text("verify saved");
+    assert!(place.json("list saved").is_empty());
 }

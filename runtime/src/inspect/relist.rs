@@ -1,4 +1,4 @@
-//! Makes the list of keys anew from the log.
+//! Makes the list of keys and the erasures agree with the log.
 
 use std::collections::HashSet;
 use std::time::SystemTime;
@@ -6,15 +6,17 @@ use std::time::SystemTime;
 use annalist_storage::{Batch, CommitError, Store};
 
 use super::Inspector;
-use crate::tables::{self, KEYS};
+use crate::tables::{self, KEYS, META, UNPURGED};
 use crate::{Error, address, clock};
 
 /// How many keys one commit lists.
 const BATCH: usize = 1 << 16;
 
-/// Puts every entity that has events back in the list of keys, after a
-/// [`salvage`](crate::store::salvage) that had to leave out the store's rows. Without that list
-/// entities still load, but listing, trimming and the check before a deploy pass them over.
+/// Mends a salvaged store: pass it to [`salvage_with`](crate::store::salvage_with).
+///
+/// It puts every entity that has events back in the list of keys, without which listing, trimming
+/// and the check before a deploy pass them over. It also repeats every erasure in the log, since
+/// damage can bring back events that were not purged yet.
 ///
 /// Unlike the rest of this module it writes, so no runtime may have the store open.
 pub fn relist(store: &dyn Store) -> Result<(), Error> {
@@ -27,9 +29,15 @@ pub fn relist(store: &dyn Store) -> Result<(), Error> {
     let inspector = Inspector::new(store)?;
     for raw in inspector.raws(0, inspector.head) {
         let raw = raw?;
-        if !raw.is_erasure() && listed.insert(raw.stream) {
-            let kind = address::split(raw.label()?).0;
-            batch.put(KEYS, &tables::key_row(kind, raw.stream), &raw.label);
+        if listed.insert(raw.stream) || raw.is_erasure() {
+            let row = tables::key_row(address::split(raw.label()?).0, raw.stream);
+            if raw.is_erasure() {
+                batch.truncate(raw.stream, raw.version - 1);
+                batch.delete(KEYS, &row);
+                batch.put(META, UNPURGED, &[]);
+            } else {
+                batch.put(KEYS, &row, &raw.label);
+            }
         }
         if listed.len() == BATCH {
             commit(&batch)?;

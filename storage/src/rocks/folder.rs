@@ -195,8 +195,17 @@ impl Folder {
 
     /// Declares the store whole. Its database has had this many commits.
     pub fn publish(&self, origin: Origin, commits: u64) -> Result<(), StoreError> {
+        self.write_mark(commits)?;
+        self.name_marker(origin)
+    }
+
+    pub fn write_mark(&self, commits: u64) -> Result<(), StoreError> {
         write_synced(&self.path.join(MARK), &Mark::encode(commits))?;
-        sync(&self.path)?;
+        sync(&self.path)
+    }
+
+    /// From here on the folder opens.
+    pub fn name_marker(&self, origin: Origin) -> Result<(), StoreError> {
         fs::rename(self.path.join(origin.marker()), self.path.join(MARKER)).at(&self.path)?;
         sync(&self.path)
     }

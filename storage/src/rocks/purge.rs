@@ -21,7 +21,7 @@ const STEP_RUNS: usize = 1 << 17;
 /// Old WAL and manifest files remain until the database is reopened.
 pub fn run(writer: &Writer) -> Result<(), StoreError> {
     let (view, db) = (&writer.view, &writer.view.db);
-    let floors = view.floors.read().clone();
+    let floors = writer.floors();
     let mut families = vec![Family::Rows, Family::Journal];
     view.settle_all()?;
     if !floors.is_empty() {

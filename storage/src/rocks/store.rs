@@ -9,7 +9,6 @@ use parking_lot::Mutex;
 use super::db::{Access, Db};
 use super::folder::{self, Contents, Folder, Origin};
 use super::format::{Head, damaged};
-use super::ops::{self, Backup, Progress};
 use super::slot::Slot;
 use super::writer::Writer;
 use super::{RocksOptions, RocksReader, purge};
@@ -50,14 +49,24 @@ impl RocksStore {
             }
             Contents::Foreign => return Err(StoreError::Foreign(path.into())),
         };
-        Ok(Self {
-            path: folder.path.clone(),
+        Ok(Self::new(folder.path.clone(), options, writer, Some(folder)))
+    }
+
+    /// Without a `folder`, the caller holds its lock.
+    pub(super) fn new(
+        path: PathBuf,
+        options: RocksOptions,
+        writer: Writer,
+        folder: Option<Folder>,
+    ) -> Self {
+        Self {
+            path,
             options,
             writer: Slot::new(writer),
-            folder: Mutex::new(Some(folder)),
+            folder: Mutex::new(folder),
             closing: AtomicBool::new(false),
             purging: Mutex::new(()),
-        })
+        }
     }
 
     /// Opens a store for reading, whether or not a writer has it open. It changes nothing in the
@@ -74,15 +83,6 @@ impl RocksStore {
         &self.path
     }
 
-    /// Adds a [backup](crate::backup) of this store to the folder `to`, while commits go on.
-    pub fn backup(
-        &self,
-        to: impl AsRef<Path>,
-        progress: impl FnMut(Progress),
-    ) -> Result<Backup, StoreError> {
-        ops::backup(&self.path, to, progress)
-    }
-
     fn purge_and_reopen(&self) -> Result<(), StoreError> {
         let _one_at_a_time = self.purging.lock();
         purge::run(&*self.writer.get()?)?;
@@ -91,7 +91,11 @@ impl RocksStore {
             old.map_or(Ok(()), |old| old.finish())?;
             Writer::open(&self.path, &self.options)
         })?;
-        folder::remove_abandoned_backup(&self.path)
+        // Another rewrite would not help.
+        if let Err(error) = folder::remove_abandoned_backup(&self.path) {
+            tracing::warn!(%error, "a killed backup's files may hold purged data: delete them");
+        }
+        Ok(())
     }
 }
 

@@ -189,6 +189,12 @@ impl Writer {
         Ok(vec![u8::MAX; cursor.key().map_or(0, <[u8]>::len).max(batch.size()) + 2])
     }
 
+    /// The floors between two commits. During one, a floor can be ahead of the entries that it hides.
+    pub fn floors(&self) -> Floors {
+        let _between_commits = self.state.lock();
+        self.view.floors.read().clone()
+    }
+
     /// Forgets the floors that have not risen since they were purged.
     pub fn drop_floors(&self, purged: &Floors) -> Result<(), StoreError> {
         let (db, state) = (&self.view.db, self.state.lock());

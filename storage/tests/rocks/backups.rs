@@ -12,10 +12,10 @@ fn each_backup_restores_its_moment_as_a_new_incarnation() {
         ["store", "backups", "1", "2"].map(|name| dir.path().join(name));
     let store = open_small(&path);
     (0..100).for_each(|_| model.commit(&store));
-    let (early, early_model) = (store.backup(&to, drop).unwrap(), model.clone());
+    let (early, early_model) = (backup(&path, &to, drop).unwrap(), model.clone());
     (0..100).for_each(|_| model.commit(&store));
     store.purge().unwrap();
-    let late = store.backup(&to, drop).unwrap();
+    let late = backup(&path, &to, drop).unwrap();
     assert_eq!(backups(&to).unwrap(), [early, late]);
 
     restore_numbered(&to, early.number, &first, drop).unwrap();
@@ -30,8 +30,8 @@ fn each_backup_restores_its_moment_as_a_new_incarnation() {
     model.commit(&restored);
     model.check(&restored);
 
-    restored.backup(&to, drop).unwrap();
-    assert!(matches!(store.backup(&to, drop), Err(StoreError::OtherBackups(_))));
+    backup(&latest, &to, drop).unwrap();
+    assert!(matches!(backup(&path, &to, drop), Err(StoreError::OtherBackups(_))));
 }
 
 #[test]

@@ -80,3 +80,22 @@ fn a_write_that_finds_no_room_is_unknown_until_the_reopening() {
     let last = Child::start_after(limit_file_size, "full", dir.path()).wait_for(1);
     assert_eq!(count_numbered(&open(dir.path())), last);
 }
+
+/// That is what RocksDB leaves if the manifest's sync fails during an ingestion.
+#[test]
+fn a_table_that_is_left_only_as_its_scratch_file_is_linked_back() {
+    for scratch in ["index.tmp", "rows.tmp"] {
+        let (dir, mut model) = (tempdir().unwrap(), Model::new(5));
+        let store = open(dir.path());
+        (0..20).for_each(|_| model.commit(&store));
+        drop(store);
+        let (table, scratch) =
+            (ending_in(dir.path(), "sst").pop().unwrap(), dir.path().join(scratch));
+        let bytes = std::fs::read(&table).unwrap();
+        std::fs::remove_file(&table).unwrap();
+        std::fs::write(&scratch, "another file").unwrap();
+        assert_damaged(dir.path());
+        std::fs::write(&scratch, bytes).unwrap();
+        model.check(&open(dir.path()));
+    }
+}

@@ -88,3 +88,15 @@ fn whichever_table_is_harmed_no_row_is_ahead_of_the_log() {
     }
     assert_eq!(outcomes, [(0, None), (50, None), (100, None), (100, Some(1))].into());
 }
+
+#[test]
+fn a_salvaged_store_does_not_open_until_it_is_mended() {
+    let (dir, to) = (tempdir().unwrap(), tempdir().unwrap());
+    open(dir.path()).commit(&numbered(1)).unwrap();
+    salvage_with(&dir, &to, drop, |_| Err(StoreError::Closed)).unwrap_err();
+    assert_damaged(to.path());
+    let mend =
+        |store: &dyn Store| store.commit(&numbered(2)).map(drop).map_err(|_| StoreError::Closed);
+    salvage_with(&dir, &to, drop, mend).unwrap();
+    assert_eq!(count_numbered(&open(to.path())), 2);
+}

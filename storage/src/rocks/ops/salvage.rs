@@ -19,8 +19,8 @@ use crate::rocks::format::{Floors, Group, Head, damaged};
 use crate::rocks::journal;
 use crate::rocks::mark::Mark;
 use crate::rocks::pack::Packer;
-use crate::rocks::view::View;
-use crate::{Incarnation, StoreError};
+use crate::rocks::writer::Writer;
+use crate::{Incarnation, RocksStore, Store, StoreError};
 
 /// What a salvage kept and lost.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -40,7 +40,7 @@ pub struct Salvaged {
 }
 
 /// Makes a store in `to` from the longest sound start of the log in `dir`, which is left as it
-/// is. It needs room for two copies of `dir`.
+/// is. It needs room for two copies of `dir`. A runtime's store needs [`salvage_with`].
 ///
 /// # Errors
 /// No writer may have `dir` open, and `to` must be missing or empty. A store that has lost its
@@ -48,15 +48,26 @@ pub struct Salvaged {
 pub fn salvage(
     dir: impl AsRef<Path>,
     to: impl AsRef<Path>,
-    mut progress: impl FnMut(Progress),
+    progress: impl FnMut(Progress),
 ) -> Result<Salvaged, StoreError> {
+    salvage_with(dir, to, progress, |_| Ok(()))
+}
+
+/// Like [`salvage`], but `to` does not open until `mend` has had the new store, and succeeded. For
+/// a runtime's store that is `annalist::inspect::relist`.
+pub fn salvage_with<E: From<StoreError>>(
+    dir: impl AsRef<Path>,
+    to: impl AsRef<Path>,
+    mut progress: impl FnMut(Progress),
+    mend: impl FnOnce(&dyn Store) -> Result<(), E>,
+) -> Result<Salvaged, E> {
     let (dir, mut faults) = (dir.as_ref(), Faults::default());
     let source = Folder::lock(dir)?;
     match folder::contents(dir) {
         Ok(Contents::Store) => {}
-        Ok(_) => return Err(StoreError::Missing(dir.into())),
+        Ok(_) => return Err(StoreError::Missing(dir.into()).into()),
         Err(error @ StoreError::Damaged(_)) => faults.note(error),
-        Err(error) => return Err(error),
+        Err(error) => return Err(error.into()),
     }
     let target = Folder::for_copy(to.as_ref())?;
     let scratch = target.path.join(SALVAGE_SCRATCH);
@@ -85,8 +96,13 @@ pub fn salvage(
     let commits_lost = head.zip(mark).map_or(0, |(head, mark)| mark.saturating_sub(head.commits));
     let head = Head { position: kept, ..head.unwrap_or_default() };
     let incarnation = new.incarnate(head, 0, lineage)?;
-    View::load(new, options.tail_bytes())?.db.flush()?;
-    target.publish(Origin::Copy, head.commits)?;
+    target.write_mark(head.commits)?;
+    let writer = Writer::new(new, &target.path, &options)?;
+    let store = RocksStore::new(target.path.clone(), options, writer, None);
+    progress(Progress::unmeasured("mending"));
+    mend(&store)?;
+    store.close()?;
+    target.name_marker(Origin::Copy)?;
     let positions_lost = end.map_or(0, |end| end - kept);
     Ok(Salvaged {
         incarnation,
