@@ -45,6 +45,10 @@ pub enum Answer {
         account: Number,
         version: u64,
     },
+    /// A receipt that is shared with an erased account gave its outcome alone.
+    OutcomeOnly {
+        committed: bool,
+    },
     KeyReused,
     Faulty,
     NotCommitted,
@@ -147,6 +151,9 @@ impl Caller {
             Error::Erased { version, .. } => {
                 Answer::Erased { account: account(), version: (*version).into() }
             }
+            Error::ReceiptUnreadable { outcome, .. } => {
+                Answer::OutcomeOnly { committed: *outcome == Outcome::Committed }
+            }
             Error::KeyReused { .. } => Answer::KeyReused,
             Error::Faulty { .. } => Answer::Faulty,
             _ => {
@@ -167,6 +174,7 @@ impl Caller {
             Error::Fenced { .. } => self.world.count("fenced holders"),
             Error::TimedOut { .. } => self.world.count("deadlines passed"),
             Error::Closed | Error::Erased { .. } => {}
+            Error::Misuse { problem, .. } if problem.contains("is behind an erasure") => {}
             _ if error.is_transient() => {}
             _ => self.world.fail(format_args!("a call ended in: {error}")),
         }
@@ -289,6 +297,7 @@ impl Answer {
             Self::Rejected { .. } => "answers: rejected",
             Self::Conflict { .. } => "answers: conflict",
             Self::Erased { .. } => "answers: erased",
+            Self::OutcomeOnly { .. } => "answers: outcome only",
             Self::KeyReused => "answers: key reused",
             Self::Faulty => "answers: faulty",
             Self::NotCommitted => "answers: not committed",

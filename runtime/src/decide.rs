@@ -45,14 +45,14 @@ fn try_decide(
     residents: &mut [&mut Resident],
     receipt: Option<(Hash, Current)>,
 ) -> Result<Verdict, Error> {
-    let erased = residents.iter().any(|resident| matches!(resident.body, Body::Erased));
+    let erased = |resident: &&mut Resident| matches!(resident.body, Body::Erased);
     if let Some((_, Current { value: Some(row), ticket, .. })) = &receipt
-        && !erased
-        && let Some(verdict) = replay(desk, parts, row, *ticket)?
+        && !residents.iter().all(erased)
+        && let Some(verdict) = replay(desk, parts, row, *ticket, residents.iter().any(erased))?
     {
         return Ok(verdict);
     }
-    // An erasure first: it hides the receipt, and a conflict would invite sending the command again.
+    // An erasure first: a conflict would invite sending the command again.
     parts.iter().try_for_each(|(step, at)| residents[*at].check(step.name()))?;
     parts.iter().try_for_each(|(step, at)| step.admit(residents[*at].version))?;
 
@@ -67,9 +67,23 @@ fn try_decide(
     decided.map_err(|fault| {
         residents.iter_mut().for_each(|resident| resident.spoil());
         let name = parts[run.step].0.name();
-        tracing::error!(entity = ?name.id, %fault, "a command failed in its entity's code");
+        tracing::error!(entity = ?name.id, fault = %loggable(&fault), "a command failed in its entity's code");
         Error::Faulty { entity: name.address(), fault }
     })
+}
+
+/// A fault without the text that can come from a payload: serde's messages and timers' names. A
+/// panic's text stays, since operators need it.
+#[cold]
+fn loggable(fault: &Fault) -> String {
+    match fault {
+        Fault::Panic(_) | Fault::Invariant(_) | Fault::Empty { .. } | Fault::TooLarge { .. } => {
+            fault.to_string()
+        }
+        Fault::Codec { what, .. } => format!("the {what} cannot be stored"),
+        Fault::TimerTooLate(_) => "a timer is set past the year 9999".into(),
+        _ => "the caller's error says how".into(),
+    }
 }
 
 struct Run<'a> {
@@ -160,12 +174,14 @@ impl Run<'_> {
     }
 }
 
-/// The first answer again. `None` if the receipt has expired.
+/// The first answer again, or only its outcome if a participant is `erased`. `None` if the receipt
+/// has expired.
 fn replay(
     desk: &mut Desk,
     parts: &mut [Part],
     mut row: &[u8],
     ticket: u64,
+    erased: bool,
 ) -> Result<Option<Verdict>, Error> {
     let entity = parts[0].0.name().address();
     let unreadable = |outcome, cause: String| Error::ReceiptUnreadable {
@@ -181,6 +197,11 @@ fn replay(
     let rejected = receipt.rejected.map(|step| step as usize);
     let draft: &mut Draft = desk.draft();
     draft.rests_on = ticket;
+    let outcome = if rejected.is_some() { Outcome::NotCommitted } else { Outcome::Committed };
+    if erased {
+        draft.repeats = true;
+        return Err(unreadable(outcome, "one of its entities has been erased".into()));
+    }
 
     let mut same_commands = || {
         let mut stored = Vec::new();
@@ -203,9 +224,6 @@ fn replay(
     match same {
         Ok(true) => Ok(Some(Verdict { rejected, replayed: true })),
         Ok(false) => Err(Error::KeyReused { entity: entity.clone() }),
-        Err(cause) if rejected.is_some() => {
-            Err(unreadable(Outcome::NotCommitted, cause.to_string()))
-        }
-        Err(cause) => Err(unreadable(Outcome::Committed, cause.to_string())),
+        Err(cause) => Err(unreadable(outcome, cause.to_string())),
     }
 }

@@ -25,7 +25,7 @@ impl Extent {
         let (mut reached, mut bound) = (0, u64::MAX);
         loop {
             if let Some(run) = runs.last() {
-                reached = last_version(run);
+                reached = run.last_version();
                 if !is_full(&runs, PROBE) {
                     break;
                 }
@@ -47,10 +47,6 @@ impl Extent {
 pub(crate) fn is_full(runs: &[Run], limit: Limit) -> bool {
     runs.iter().map(|run| run.count as usize).sum::<usize>() >= limit.count
         || runs.iter().map(Run::size).sum::<usize>() >= limit.bytes
-}
-
-pub(crate) fn last_version(run: &Run) -> u64 {
-    run.version + u64::from(run.count) - 1
 }
 
 /// The version through which the entity's events are trimmed, or 0.

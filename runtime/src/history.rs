@@ -45,8 +45,9 @@ impl<E: Entity> Handle<E> {
 
     /// The events after version `after`, and then each new one as it is committed.
     ///
-    /// It ends after an error, which is [`Error::Erased`] if the entity is erased, and when the
-    /// runtime shuts down.
+    /// It ends when the runtime shuts down, and after an error. That is [`Error::Erased`] if the
+    /// entity is erased, and [`Error::Unreadable`] if the next event has been trimmed. After
+    /// version 0, it starts with the oldest event that is kept.
     pub fn events(&self, after: impl Into<Version>) -> Events<E> {
         let events = self.decode(self.entries(after.into().into(), true));
         events.take_while(|event| ready(!matches!(event, Err(Error::Closed)))).boxed()
@@ -92,25 +93,25 @@ impl<E: Entity> Handle<E> {
 
     fn entries(&self, after: u64, follows: bool) -> BoxStream<'static, Result<Raw, Error>> {
         let pages = stream::try_unfold(
-            (self.clone(), after, false),
+            (self.clone(), after, follows && after > 0),
             move |(handle, after, begun)| async move {
                 let entries = handle.page(after, follows).await?;
                 let Some((first, last)) = entries.first().zip(entries.last()) else {
                     return Ok(None);
                 };
                 if begun && first.version != after + 1 && !first.is_erasure() {
-                    let cause = "it was trimmed while it was being read".into();
-                    return Err(Error::Unreadable {
-                        entity: handle.address(),
-                        version: (after + 1).into(),
-                        cause,
-                    });
+                    return Err(handle.trimmed(after + 1));
                 }
                 let next = (handle, last.version, true);
                 Ok(Some((stream::iter(entries).map(Ok), next)))
             },
         );
         pages.try_flatten().boxed()
+    }
+
+    fn trimmed(&self, version: u64) -> Error {
+        let cause = "the event has been trimmed".into();
+        Error::Unreadable { entity: self.address(), version: version.into(), cause }
     }
 
     /// The entries after `after`. Empty at the end, unless it `follows`.
@@ -124,6 +125,9 @@ impl<E: Entity> Handle<E> {
                 follow::stream_page(core, self.target.name.id, after, PAGE, follows).await?;
             if !entries.is_empty() || !follows {
                 return Ok(entries);
+            }
+            if after > 0 && seen > after.into() {
+                return Err(self.trimmed(after + 1));
             }
             match self.wait_past(seen).await {
                 Ok(now) => seen = now.version,

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use annalist_entities::{Entity, Stored, catch, codec};
 use annalist_storage::{Run, Store, StoreError};
 
-use crate::Error;
 use crate::core::Core;
 use crate::record::{self, Binding, Entry, Record, Snapshot};
 use crate::resident::{Body, Meter, Resident};
 use crate::tables::{BASES, PAGE, SNAPSHOTS, snapshot};
 use crate::target::{Name, Target};
+use crate::{Error, extent};
 
 /// A [`Fold`] of any kind.
 pub trait Replay: Send {
@@ -149,13 +149,13 @@ impl<E: Entity> Replay for Fold<E> {
                 self.state = Err(self.unreadable(self.version + 1, cause));
             }
             if self.state.is_err() {
-                self.version = run.version + u64::from(run.count) - 1;
+                self.version = run.last_version();
             }
             (count, bytes) = (count + run.count as usize, bytes + run.size());
         }
         self.meter.count(count, bytes);
         // A page that is not full is the last, which saves most loads a second read.
-        Ok((count >= PAGE.count || bytes >= PAGE.bytes) && self.version < self.until)
+        Ok(extent::is_full(&runs, PAGE) && self.version < self.until)
     }
 
     fn finish(self: Box<Self>, core: &Core) -> (Resident, Option<Vec<u8>>) {

@@ -1,6 +1,7 @@
 //! An entity in memory, with its staged events applied.
 
 use std::any::Any;
+use std::sync::atomic::Ordering::Relaxed;
 
 use annalist_entities::{Entity, catch, codec};
 
@@ -64,12 +65,26 @@ impl Meter {
     }
 
     #[inline]
+    fn has_counted_many(&self) -> bool {
+        self.events_since_snapshot >= SNAPSHOT_AFTER.0
+            || self.bytes_since_snapshot >= SNAPSHOT_AFTER.1
+    }
+
+    /// Takes the events since the last snapshot to be of the usual size.
+    #[inline]
+    fn is_long(&self, version: u64) -> bool {
+        let events = u64::from(self.events_since_snapshot.max(1));
+        version >= LONG_HISTORY.0
+            || version * u64::from(self.bytes_since_snapshot) >= LONG_HISTORY.1 * events
+    }
+
+    #[inline]
     fn snapshot_is_due(&self, every: Option<u32>) -> bool {
         let (events, bytes) = (self.events_since_snapshot, self.bytes_since_snapshot);
         match every {
             Some(every) => events >= every,
             None => {
-                (events >= SNAPSHOT_AFTER.0 || bytes >= SNAPSHOT_AFTER.1)
+                self.has_counted_many()
                     && bytes >= self.snapshot_size.saturating_mul(SNAPSHOT_RATIO)
             }
         }
@@ -127,19 +142,23 @@ impl Resident {
             self.meter.measured = size.map_or(measured.saturating_add(bytes_since_measured), clamp);
             self.meter.bytes_since_measured = 0;
         }
-        self.meter
-            .snapshot_is_due(core.config.snapshot_every)
-            .then(|| self.snapshot::<E>(core, name))?
+        let due = self.meter.snapshot_is_due(core.config.snapshot_every);
+        // A growing state's snapshots lie far apart, so this cannot wait for the next one.
+        if E::STATE_VERSION.is_none()
+            && (due || self.meter.has_counted_many())
+            && self.meter.is_long(self.version)
+            && let Some(kind) = name.kind(core)
+            && self.version > kind.longest_history.load(Relaxed)
+        {
+            kind.note_long_history(self.version);
+        }
+        due.then(|| self.snapshot::<E>(core, name))?
     }
 
     #[cold]
     fn snapshot<E: Entity>(&mut self, core: &Core, name: &Name) -> Option<Vec<u8>> {
         let (version, kind) = (self.version, name.kind(core)?);
-        let Meter { events_since_snapshot: events, bytes_since_snapshot: bytes, .. } = self.meter;
-        let history = version.saturating_mul((bytes / events.max(1)).into());
-        if E::STATE_VERSION.is_none() && (version >= LONG_HISTORY.0 || history >= LONG_HISTORY.1) {
-            kind.note_long_history(version);
-        }
+        let bytes = self.meter.bytes_since_snapshot;
         let row = snapshot::take(self.state::<E>(), version);
         let row = row.inspect_err(|cause| kind.note_failed_snapshot(name.id, cause)).ok();
         // After a failure, wait as if the snapshot had been as large as its events.

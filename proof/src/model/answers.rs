@@ -126,6 +126,15 @@ fn check_answer(model: &Model, attempt: &Attempt, facts: &[Fact]) -> Result<(), 
         }
         Answer::Erased { account, version } => {
             model.check_state(account, version, None, window(false))?;
+            let lives = order.parts.iter().any(|part| model.life(part.0).erased.is_none());
+            ensure!(!(done_before && lives), "a retry was told that a stored order is not");
+        }
+        Answer::OutcomeOnly { committed } => {
+            let accounts = order.parts.iter().map(|part| part.0);
+            let mut accounts = accounts.chain(order.guards.iter().map(|guard| guard.0));
+            let erased = accounts.any(|account| model.life(account).erased.is_some());
+            ensure!(erased, "its receipt is unreadable, and none of its accounts is erased");
+            ensure!(committed || facts.is_empty(), "it was rejected, and is stored");
         }
         Answer::Faulty => {
             ensure!(order.parts.iter().any(|part| part.1.is_faulty()), "it has no fault");

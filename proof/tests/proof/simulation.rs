@@ -7,14 +7,14 @@ use annalist_proof::workload;
 /// All that the workload and the faults are meant to reach.
 const REACHED: &str = "answers: committed; answers: committed atomically; answers: conflict; \
     answers: erased; answers: faulty; answers: key reused; answers: not committed; \
-    answers: rejected; answers: replayed; answers: unknown; crashes; dead actors; \
-    deadlines passed; dropped futures; erasures purged; events consumed; events consumed again; \
-    events in a history; events streamed; failed reads; failed reopenings; failed writes; \
-    failures of the consumer; fenced holders; keys that a consumer parked; panics in the store; \
-    parked timers and messages; past states; purges; reads; reads under a lock; \
-    rows of the view; shutdowns; steps of the clock back; steps of the clock forward; \
-    transactions; trims; unknown writes, lost; unknown writes, stored; \
-    unknown writes, stored at the reopening; waits";
+    answers: outcome only; answers: rejected; answers: replayed; answers: unknown; crashes; \
+    dead actors; deadlines passed; dropped futures; erasures purged; events consumed; \
+    events consumed again; events in a history; events streamed; failed reads; failed reopenings; \
+    failed writes; failures of the consumer; fenced holders; keys that a consumer parked; \
+    panics in the store; parked timers and messages; past states; purges; reads; \
+    reads under a lock; rows of the view; shutdowns; steps of the clock back; \
+    steps of the clock forward; transactions; trims; unknown writes, lost; \
+    unknown writes, stored; unknown writes, stored at the reopening; waits";
 
 #[test]
 fn every_promise_holds_through_faults_and_crashes() {

@@ -105,7 +105,7 @@ impl Inspector<'_> {
     ) -> impl Iterator<Item = Result<Raw, Error>> + '_ {
         let entries = pages(after, move |after| {
             let runs = self.store.stream(id, after, PAGE)?;
-            Ok(runs.last().map(extent::last_version).map(|last| (follow::entries(runs), last)))
+            Ok(runs.last().map(|run| run.last_version()).map(|last| (follow::entries(runs), last)))
         });
         entries.take_while(|raw| !raw.as_ref().is_ok_and(|raw| raw.index > self.head))
     }

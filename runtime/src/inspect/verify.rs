@@ -158,7 +158,7 @@ impl Inspector<'_> {
                     .and_then(|()| ensure(run.label == label, "an event has another key"))
                     .and_then(|()| ensure(follows, format_args!("version {next} follows {last}")));
                 *listed += u64::from(run.count);
-                last = extent::last_version(run);
+                last = run.last_version();
             }
             if !extent::is_full(&runs, PAGE) {
                 return sound.and_then(|()| ensure(last > 0, "it is listed, but has no events"));

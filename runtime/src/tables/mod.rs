@@ -21,7 +21,7 @@ pub(crate) const BASES: Table = Table(3);
 pub(crate) const RECEIPTS: Table = Table(4);
 /// [`timer_row`] to a `Deferred`.
 pub(crate) const TIMERS: Table = Table(5);
-/// [`Due`] to nothing: the timers in order of time. A replaced timer leaves its row until then.
+/// [`Due`] to nothing: the timers in order of time. A replaced timer leaves its row to upkeep.
 pub(crate) const DUE: Table = Table(6);
 /// A number that rises in commit order, to a `Deferred`.
 pub(crate) const MESSAGES: Table = Table(7);

@@ -4,28 +4,37 @@ mod backup;
 pub(crate) mod erase;
 pub(crate) mod import;
 pub(crate) mod purge;
+mod sweep;
 pub(crate) mod trim;
+mod views;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::commit::Draft;
+use self::sweep::{drop_unarmed, write};
 use crate::core::{Core, Life};
 use crate::record::Record;
-use crate::tables::{self, META, UPKEEP};
+use crate::tables::{self, DUE, META, UPKEEP};
 use crate::{Error, clock};
 
-/// The pause after opening, which lets a service start its views, and the one after a failure.
+/// The pause after opening, which lets a service start its views, and after a first failure.
 const PAUSE: Duration = Duration::from_secs(60);
 
 /// Trims and purges at the configured interval, across restarts.
 pub(crate) async fn run(core: Arc<Core>, mut now: u64) {
     let rounds = async {
+        let (interval, mut failures) = (core.config.purge_within, 0);
+        let mut pause = PAUSE.min(interval);
         loop {
-            let earliest = now + clock::span(PAUSE.min(core.config.purge_within));
-            if let Err(error) = round(&core, earliest).await {
-                tracing::warn!(%error, "upkeep failed, and will be tried again");
-                now = core.env.clock.now();
+            match round(&core, now.saturating_add(clock::span(pause))).await {
+                Ok(()) => (failures, pause) = (0, Duration::ZERO),
+                Err(error) => {
+                    tracing::warn!(%error, "upkeep failed, and will be tried again");
+                    failures += 1;
+                    // Each try may rewrite the whole store.
+                    pause = core.env.backoff(PAUSE, interval, failures);
+                    now = core.env.clock.now();
+                }
             }
         }
     };
@@ -44,11 +53,11 @@ async fn round(core: &Arc<Core>, earliest: u64) -> Result<(), Error> {
     core.env.clock.sleep_until(due).await;
 
     let began = core.env.clock.now();
-    // An entity that cannot be trimmed must not hold up an erasure.
-    let trimmed = trim::all(core).await;
+    // Erasures come first, since trimming can take long. Neither's failure holds up the other.
+    let purged = purge::run(core, false).await;
+    let tidied = trim::all(core).await.and(drop_unarmed(core, DUE).await);
+    purged?;
     purge::run(core, false).await?;
-    trimmed?;
-    let mut draft = Draft::default();
-    draft.put(META, UPKEEP, &began.to_vec());
-    core.committer.write(core.committer.mark().generation, &draft).await.map(drop)
+    tidied?;
+    write(core, |draft| draft.put(META, UPKEEP, &began.to_vec())).await
 }

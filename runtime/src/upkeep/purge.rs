@@ -6,15 +6,12 @@ use std::time::Duration;
 
 use annalist_storage::{Limit, Store, StoreError, StreamId, Table};
 
-use crate::commit::Draft;
+use super::sweep::{drop_unarmed, sweep, write};
+use super::views;
 use crate::core::Core;
-use crate::deferred::parked::command_of;
-use crate::record::{
-    Checkpoint, Cursor, Deferred, Hash, Origin, Reader, Receipt, ReceiptPart, Record,
-};
+use crate::record::{Cursor, Deferred, Hash, Origin, Receipt, ReceiptPart, Record};
 use crate::tables::{
-    self, CHECKPOINTS, CURSORS, DUE, Due, ERASURES, MESSAGES, META, PAGE, PARKED, RECEIPTS, TIMERS,
-    UNPURGED, VIEWS,
+    self, CURSORS, DUE, Due, ERASURES, MESSAGES, META, PAGE, PARKED, RECEIPTS, TIMERS, UNPURGED,
 };
 use crate::{Error, Outcome, Runtime, address};
 
@@ -29,57 +26,80 @@ impl Runtime {
     /// Takes erased and trimmed data off the disk now. It also runs by itself, within
     /// [`purge_within`](crate::Builder::purge_within) of an erasure.
     ///
-    /// It removes erased entities' receipts, timers and undelivered messages, and rewrites the
-    /// store's files, so it takes time in proportion to the store and has no deadline. Commands go
-    /// on meanwhile. It waits for running views to handle the erasures, and empties views that are
-    /// not running and have not; those rebuild when they next start. It does not reach backups.
+    /// It removes erased entities' receipts and timers, and undelivered messages from or to them.
+    /// It rewrites the store's files, so it takes time in proportion to the store and has no
+    /// deadline. Calls go on meanwhile, but pause at its end while the store reopens. It waits for
+    /// running views to handle the erasures, and empties views that are not running and have not;
+    /// those rebuild when they next start. It does not reach backups.
+    ///
+    /// # Errors
+    /// [`Error::Misuse`] names a view that is behind an erasure, and cannot be rebuilt because
+    /// events have been trimmed. All but its rows and the erased keys is purged. Start it or
+    /// [remove](Self::remove_view) it, and purge again.
     ///
     /// # Cancel safety
     /// If the future is dropped, the next purge finishes the work.
     pub async fn purge(&self) -> Result<(), Error> {
-        self.core().check_open()?;
-        run(self.core(), true).await
+        let core = self.core();
+        core.check_open()?;
+        // This wait has no bound, so it must not keep upkeep's purge out.
+        let ((erased, last), _) = core.read(false, |store| pending(store, &[])).await?;
+        if !erased.is_empty() {
+            core.readers.all_past(last, true).await;
+        }
+        run(core, true).await
     }
 }
 
 /// Unless `always`, it leaves the files alone when nothing has been erased or trimmed.
 pub(super) async fn run(core: &Arc<Core>, always: bool) -> Result<(), Error> {
     let _alone = core.purging.lock().await;
+    let (mut from, mut left_behind) = (Vec::new(), None);
     loop {
-        let ((erased, last), _) = core.read(false, pending).await?;
-        if erased.is_empty() {
-            break;
-        }
+        let start = from.clone();
+        let ((erased, last), _) = core.read(false, move |store| pending(store, &start)).await?;
+        let Some(next) = erased.last().map(|id| tables::successor(id)) else { break };
         let _ = tokio::time::timeout(CONSUMERS, core.readers.all_past(last, false)).await;
-        // A rebuild can take long, and no other view could start meanwhile.
-        core.readers.all_past(last, true).await;
-        let starts = core.view_starts.lock().await;
-        core.readers.all_past(last, true).await;
-        empty_stale_views(core, last).await?;
-        drop(starts);
-        forget(core, Arc::new(erased)).await?;
+        let behind = views::bring_past(core, last).await?;
+        let erased = Arc::new(erased);
+        forget(core, erased.clone()).await?;
+        write(core, |draft| {
+            if behind.is_none() {
+                erased.iter().for_each(|id| draft.delete(ERASURES, id));
+            }
+            draft.put(META, UNPURGED, &[]);
+        })
+        .await?;
+        if let Some(error) = behind {
+            tracing::error!(%error, "a purge is incomplete");
+            (from, left_behind) = (next, Some(error));
+        }
     }
 
     let (unpurged, _) =
         core.read(false, |store| Ok(store.get(&[(META, UNPURGED)])?[0].is_some())).await?;
     if always || unpurged {
-        let store = core.store.clone();
-        core.env.blocking(move || store.purge()).await.map_err(Error::store)?;
+        // In a task, so that a failure is seen to even if the caller has gone.
+        core.tokio.spawn(rewrite(core.clone())).await.unwrap_or(Err(Error::Closed))?;
         write(core, |draft| draft.delete(META, UNPURGED)).await?;
     }
-    Ok(())
+    left_behind.map_or(Ok(()), Err)
 }
 
-async fn write(core: &Core, fill: impl FnOnce(&mut Draft)) -> Result<(), Error> {
-    let mut draft = Draft::default();
-    fill(&mut draft);
-    core.committer.write(core.committer.mark().generation, &draft).await.map(drop)
+async fn rewrite(core: Arc<Core>) -> Result<(), Error> {
+    let store = core.store.clone();
+    let purged = core.env.blocking(move || store.purge()).await;
+    if purged.is_err() {
+        // The store may need reopening, and only a failed write starts that.
+        let _ = write(&core, |draft| draft.put(META, UNPURGED, &[])).await;
+    }
+    purged.map_err(Error::store)
 }
 
 /// The entities that await a purge, and the log's index of the last erasure among them.
-fn pending(store: &dyn Store) -> Result<(BTreeSet<Hash>, u64), StoreError> {
+fn pending(store: &dyn Store, from: &[u8]) -> Result<(BTreeSet<Hash>, u64), StoreError> {
     let (mut erased, mut last) = (BTreeSet::new(), 0);
-    for (key, _) in store.scan(ERASURES, &[], &[], ROUND)? {
+    for (key, _) in store.scan(ERASURES, &[], from, ROUND)? {
         let id = tables::hash_in(&key)?;
         last = store
             .stream(StreamId(id), 0, PAGE)?
@@ -90,31 +110,20 @@ fn pending(store: &dyn Store) -> Result<(BTreeSet<Hash>, u64), StoreError> {
     Ok((erased, last))
 }
 
-/// A view that has not handled an erasure may hold the entity's data, and will not learn its key.
-async fn empty_stale_views(core: &Arc<Core>, last: u64) -> Result<(), Error> {
-    let running = core.readers.running();
-    sweep(core, CHECKPOINTS, move |_, key, row, draft| {
-        let Checkpoint { name, index, reader } = Checkpoint::read(row)?;
-        let is_running = running.iter().any(|prefix| key.starts_with(prefix));
-        if matches!(reader, Reader::View { .. }) && index < last && !is_running {
-            tracing::warn!(view = name, "a stopped view is behind an erasure, and is emptied");
-            draft.delete(CHECKPOINTS, key);
-            draft.delete_prefix(VIEWS, key);
-        }
-        Ok(())
-    })
-    .await
-    .map(drop)
-}
-
 async fn forget(core: &Arc<Core>, erased: Erased) -> Result<(), Error> {
     let ids = erased.clone();
     sweep(core, RECEIPTS, move |_, key, mut row, draft| {
-        Receipt::take(&mut row)?;
+        let (header, mut gone, mut shared) = (Receipt::take(&mut row)?, false, false);
         while !row.is_empty() {
-            if ids.contains(&ReceiptPart::take(&mut row)?.entity) {
-                draft.delete(RECEIPTS, key);
-            }
+            let is_erased = ids.contains(&ReceiptPart::take(&mut row)?.entity);
+            (gone, shared) = (gone || is_erased, shared || !is_erased);
+        }
+        if gone && shared {
+            // A retry must still learn what became of the other entities.
+            let (key, expires) = (tables::hash_in(key)?, Some(header.expires));
+            draft.put_watched(RECEIPTS, key, expires, |out| header.write(out));
+        } else if gone {
+            draft.delete(RECEIPTS, key);
         }
         Ok(())
     })
@@ -129,28 +138,19 @@ async fn forget(core: &Arc<Core>, erased: Erased) -> Result<(), Error> {
         Ok(())
     })
     .await?;
-    sweep(core, PARKED, |store, key, _, draft| {
-        command_of(store, key)
-            .map(|command| command.map_or_else(|| draft.delete(PARKED, key), drop))
-    })
-    .await?;
+    drop_unarmed(core, PARKED).await?;
 
-    let ids = erased.clone();
     sweep(core, CURSORS, move |_, key, row, draft| {
         // A cursor without a key stands for the erasure itself, which must still be handled.
-        if ids.contains(&tables::hash_in(key)?)
+        if erased.contains(&tables::hash_in(key)?)
             && !address::split(Cursor::read(row)?.label).1.is_empty()
         {
             draft.delete(CURSORS, key);
         }
         Ok(())
     })
-    .await?;
-    write(core, |draft| {
-        erased.iter().for_each(|id| draft.delete(ERASURES, id));
-        draft.put(META, UNPURGED, &[]);
-    })
     .await
+    .map(drop)
 }
 
 async fn forget_deferred(core: &Arc<Core>, table: Table, erased: Erased) -> Result<bool, Error> {
@@ -174,29 +174,4 @@ async fn forget_deferred(core: &Arc<Core>, table: Table, erased: Erased) -> Resu
         Ok(())
     })
     .await
-}
-
-/// Shows `visit` every row of a table, and commits what it drafts, a page at a time. True if it
-/// drafted anything.
-async fn sweep(
-    core: &Arc<Core>,
-    table: Table,
-    visit: impl Fn(&dyn Store, &[u8], &[u8], &mut Draft) -> Result<(), StoreError>
-    + Send
-    + Sync
-    + 'static,
-) -> Result<bool, Error> {
-    let (visit, mut from, mut drafted) = (Arc::new(visit), Vec::new(), false);
-    loop {
-        let visit = visit.clone();
-        let page = core.read(false, move |store| {
-            let (rows, mut draft) = (store.scan(table, &[], &from, PAGE)?, Draft::default());
-            rows.iter().try_for_each(|(key, row)| visit(store, key, row, &mut draft))?;
-            Ok((rows.last().map(|(key, _)| tables::successor(key)), draft))
-        });
-        let ((Some(next), draft), since) = page.await? else { return Ok(drafted) };
-        drafted |= !draft.is_empty();
-        core.committer.write(since.generation, &draft).await?;
-        from = next;
-    }
 }

@@ -132,7 +132,7 @@ fn last_trimmable(store: &dyn Store, id: StreamId, keep: u64) -> Result<u64, Sto
             return Ok(if through >= first { through } else { 0 });
         }
         for run in runs {
-            (first, last) = (first.min(run.version), run.version + u64::from(run.count) - 1);
+            (first, last) = (first.min(run.version), run.last_version());
             if let Some(beyond_first) = passed_index.checked_sub(run.position) {
                 passed = last.min(run.version.saturating_add(beyond_first));
             }

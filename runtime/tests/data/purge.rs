@@ -101,16 +101,70 @@ async fn the_purge_runs_by_itself_within_a_day_across_restarts_and_failures() {
 }
 
 #[tokio::test]
-async fn commands_and_erasures_go_on_during_a_purge() {
+async fn what_is_erased_during_a_purge_goes_at_the_next() {
+    for after_the_rewrite in [false, true] {
+        let (folder, clock) = (tempdir().unwrap(), clock());
+        let store = FaultyStore::new(RocksStore::open(&folder, RocksOptions::default()).unwrap());
+        let runtime = people(&clock).open_store(store.clone()).await.unwrap();
+        populate(&runtime).await;
+        let is_purge = |op| op == Op::Purge;
+        let held =
+            if after_the_rewrite { store.hold_after(is_purge) } else { store.hold(is_purge) };
+        let purger = runtime.clone();
+        let purge = tokio::spawn(async move { purger.purge().await });
+        held.reached().await;
+        runtime.entity::<Person>(KEY).send(Ask::Note(DATA[0].into())).await.unwrap();
+        runtime.entity::<Person>(KEY).erase().await.unwrap();
+        drop(held);
+        while !purge.is_finished() {
+            runtime.entity::<Person>("kept").send(Ask::NoteInAWeek("later".into())).await.unwrap();
+        }
+        purge.await.unwrap().unwrap();
+        assert!(on_disk(folder.path(), KEY));
+
+        let next = store.hold_after(is_purge);
+        clock.advance(DAY);
+        next.reached().await;
+        assert_eq!(left_on_disk(folder.path()), [KEPT]);
+    }
+}
+
+#[tokio::test]
+async fn a_retry_learns_the_outcome_though_one_participant_is_erased() {
+    let (folder, clock) = (tempdir().unwrap(), clock());
+    let runtime = people(&clock).open(folder.path()).await.unwrap();
+    let note = |key: &str, text: &str| runtime.entity::<Person>(key).send(Ask::Note(text.into()));
+    let both = || runtime.atomic((note("kept", KEPT), note(KEY, DATA[0]))).idempotency_key("k");
+    both().await.unwrap();
+    runtime.entity::<Person>(KEY).erase().await.unwrap();
+    for _ in 0..2 {
+        assert_is!(both().await, Err(Error::ReceiptUnreadable { outcome: Outcome::Committed, .. }));
+        runtime.purge().await.unwrap();
+    }
+    assert_eq!(left_on_disk(folder.path()), [KEPT]);
+    let report = people(&clock).check(folder.path()).await.unwrap();
+    assert!(report.is_clean() && report.receipts == 1, "{report}");
+    #[cfg(feature = "inspect")]
+    {
+        let store = RocksStore::open_reader(&folder).unwrap();
+        let found = annalist::inspect::Inspector::new(&store).unwrap().verify(|_, _, _| ());
+        assert_eq!(found.unwrap().faults, [""; 0]);
+    }
+    clock.advance(8 * DAY);
+    assert_is!(both().await, Err(Error::Erased { .. }));
+}
+
+#[tokio::test]
+async fn a_store_that_a_failed_purge_left_unusable_is_reopened() {
     let rig = Rig::open(builder()).await;
-    let held = rig.faults.hold(|op| op == Op::Purge);
-    let runtime = rig.runtime.clone();
-    let purge = tokio::spawn(async move { runtime.purge().await });
-    held.reached().await;
-    rig.account("a").send(Deposit(1)).await.unwrap();
-    rig.account("a").erase().await.unwrap();
-    drop(held);
-    purge.await.unwrap().unwrap();
+    let mut broken = false;
+    rig.faults.intercept(move |op| {
+        broken = op == Op::Purge || broken && op != Op::Reopen;
+        broken.then_some(StoreFault::Fail)
+    });
+    let reopening = rig.faults.hold_after(|op| op == Op::Reopen);
+    rig.runtime.purge().await.unwrap_err();
+    until(|| reopening.waiting() > 0).await;
 }
 
 #[tokio::test]

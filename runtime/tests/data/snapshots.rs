@@ -180,3 +180,34 @@ fn a_long_history_and_an_unequal_snapshot_each_get_one_warning() {
     assert_says(long, &["declare a STATE_VERSION", "kind=\"ledger\""]);
     assert_says(unequal, &["does not decode to an equal one", "kind=\"pile\""]);
 }
+
+/// Its state is as large as its history.
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+struct Hoard(String);
+
+impl Entity for Hoard {
+    const KIND: &'static str = "hoard";
+    type Key = String;
+    type Command = String;
+    type Event = String;
+    type Reply = ();
+    type Rejection = ();
+
+    fn handle(&self, text: String, cx: &mut Context<Self>) -> Result<(), ()> {
+        cx.emit(text);
+        Ok(())
+    }
+
+    fn apply(&mut self, text: &String) {
+        self.0.push_str(text);
+    }
+}
+
+#[tokio::test]
+async fn a_long_history_is_noticed_between_the_snapshots_of_a_growing_state() {
+    let (rig, hoard) = open::<Hoard>(Runtime::builder().memory_budget(1 << 36)).await;
+    for _ in 0..140 {
+        hoard.send("x".repeat(1_000_000)).await.unwrap();
+    }
+    assert_eq!(rig.runtime.stats().kinds[0].long_history, 140);
+}

@@ -158,3 +158,16 @@ async fn upkeep_trims_every_entity_and_takes_the_events_off_the_disk() {
         assert_eq!(ledger.state_at(2).await.unwrap().sum, 20);
     }
 }
+
+#[tokio::test]
+async fn following_from_a_trimmed_version_is_an_error() {
+    let (_rig, ledger) = ten_events::<KeepsThree>().await;
+    ledger.trim().await.unwrap();
+    assert_says(&ledger.events(6).try_next().await.unwrap_err(), &["version 7", "trimmed"]);
+    for after in [0, 7] {
+        assert_eq!(ledger.events(after).try_next().await.unwrap().unwrap().version, 8.into());
+    }
+    let (_rig, ledger) = ten_events::<KeepsNone>().await;
+    ledger.trim().await.unwrap();
+    assert_says(&ledger.events(9).try_next().await.unwrap_err(), &["version 10", "trimmed"]);
+}
