@@ -61,15 +61,24 @@ compile_rocksdb() {
   rm -rf "$1/build"
 }
 
+# add_link_flag VARIABLE FLAG. Cargo splits the plain variable at spaces, which a path may have.
+add_link_flag() {
+  local encoded=CARGO_ENCODED_$1 flags
+  read -ra flags <<<"${!1:-}"
+  local IFS=$'\x1f'
+  flags+=(-C "link-arg=$2")
+  export "$encoded=${!encoded:+${!encoded}$IFS}${flags[*]}"
+}
+
 need_rocksdb() {
   [ -z "${ROCKSDB_LIB_DIR:-}" ] || return 0
   local fetched=$CACHE/rocksdb-$ROCKSDB_VERSION compiled=$CACHE/rocksdb-$ROCKSDB_VERSION-static
   mkdir -p "$CACHE"
   if [ ! -e "$compiled/librocksdb.a" ] && fetch_rocksdb "$fetched"; then
     # conda's RocksDB needs conda's C++ library, which is newer than most systems' own.
-    local rpath="-C link-arg=-Wl,-rpath,$fetched/lib"
     export ROCKSDB_LIB_DIR=$fetched/lib
-    export RUSTFLAGS="${RUSTFLAGS:-} $rpath" RUSTDOCFLAGS="${RUSTDOCFLAGS:-} $rpath"
+    add_link_flag RUSTFLAGS "-Wl,-rpath,$fetched/lib"
+    add_link_flag RUSTDOCFLAGS "-Wl,-rpath,$fetched/lib"
   else
     [ -e "$compiled/librocksdb.a" ] || compile_rocksdb "$compiled"
     export ROCKSDB_LIB_DIR=$compiled ROCKSDB_STATIC=1

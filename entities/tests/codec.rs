@@ -64,6 +64,28 @@ fn a_renamed_optional_field_is_an_error_and_not_none() {
 }
 
 #[test]
+fn a_dropped_field_is_found_although_another_of_its_name_is_read() {
+    #[derive(Debug, PartialEq, Serialize, Deserialize)]
+    struct Item {
+        id: u64,
+    }
+    #[derive(Debug, PartialEq, Serialize, Deserialize)]
+    struct Buyer {
+        name: String,
+    }
+    #[derive(Debug, PartialEq, Serialize, Deserialize)]
+    #[serde(tag = "type")]
+    enum Order {
+        Added { order_id: Option<u64>, item: Item, buyer: Option<Buyer> },
+    }
+    let outer = json!({"type": "Added", "id": 1, "item": {"id": 2}});
+    let beside = json!({"type": "Added", "item": {"id": 2}, "buyer": {"id": 3, "name": "ana"}});
+    for old in [outer, beside] {
+        assert_eq!(decode::<Order>(&stored(old)), Err(CodecError::UnreadField("id".into())));
+    }
+}
+
+#[test]
 fn a_map_reads_back_in_any_order() {
     let map: HashMap<String, u32> = (0..100).map(|n| (n.to_string(), n)).collect();
     assert_eq!(decode(&to_vec(&map, usize::MAX).unwrap()), Ok(map));

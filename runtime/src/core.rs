@@ -25,7 +25,7 @@ use crate::publish::readers::Readers;
 use crate::router::Router;
 use crate::target::Name;
 use crate::telemetry::Telemetry;
-use crate::{Error, Outcome, Position, clock, watch};
+use crate::{Error, Health, Outcome, Position, clock, watch};
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub(crate) enum Life {
@@ -74,6 +74,11 @@ impl Core {
     #[inline]
     pub(crate) fn check_open(&self) -> Result<(), Error> {
         if self.open.load(Ordering::Acquire) { Ok(()) } else { Err(Error::Closed) }
+    }
+
+    /// Closed as soon as calls are refused, so that a readiness probe turns first.
+    pub(crate) fn health(&self) -> Health {
+        self.check_open().map_or(Health::Closed, |()| self.committer.standing().health)
     }
 
     pub(crate) fn is_stopped(&self) -> bool {

@@ -49,7 +49,7 @@ impl<E: Entity> Handle<E> {
     }
 
     /// Waits until `look` returns something. It sees the state now and after each later commit, on
-    /// the entity's actor, so it misses no state and must not block.
+    /// the entity's actor, so it must not block. It sees the commits under one lock as one.
     pub fn wait_until<T: Send + 'static>(
         &self,
         mut look: impl FnMut(&E) -> Option<T> + Send + 'static,

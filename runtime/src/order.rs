@@ -155,9 +155,10 @@ impl<E: Entity> Step for Order<E> {
         }
         let size = match &self.command {
             None => Ok(0),
-            Some(command) if keyed => codec::to_vec(command, limits.payload).map(|bytes| {
+            Some(command) if keyed => codec::to_vec(command, limits.payload).and_then(|bytes| {
                 self.encoded = bytes;
-                2 * self.encoded.len()
+                // Or its receipt could not tell a retry from another command.
+                codec::decode::<E::Command>(&self.encoded).map(|_| 2 * self.encoded.len())
             }),
             Some(command) => codec::size(command, limits.payload),
         };

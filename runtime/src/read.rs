@@ -14,7 +14,7 @@ use crate::partition::Letter;
 use crate::partition::call::{Pending, Ran, Turn, Work};
 use crate::resident::Resident;
 use crate::target::{Name, Target};
-use crate::telemetry::End;
+use crate::telemetry::{End, Measure, Sample};
 use crate::{Error, Handle};
 
 /// What a read saw. It is on disk.
@@ -62,7 +62,8 @@ impl<E: Entity, T: Send + 'static> Read<E, T> {
         let (core, name) = (runtime.core(), &target.name);
         let deadline = core.deadline(timeout);
         // A wait for a later state says nothing about how fast the runtime is.
-        let sample = core.sample().filter(|_| !waits);
+        let mut tracked = (!waits).then(|| core.track(name));
+        let sample = tracked.as_ref().and_then(|it| it.sample);
         let answer = async {
             let (_room, _watching) = match waits {
                 false => (Some(core.enter(name, 0, deadline).await?), None),
@@ -70,13 +71,11 @@ impl<E: Entity, T: Send + 'static> Read<E, T> {
             };
             let span = tracing::debug_span!("annalist.read", kind = E::KIND, entity = ?name.id)
                 .or_current();
-            let work = Reading { target: target.clone(), look, span };
+            let work = Reading { target: target.clone(), look, span, sample };
             Ok(Pending::post(core, target.clone(), None, work).until(core, deadline).await?.0)
         }
         .await;
-        if !waits {
-            core.telemetry.ended(name, End::of(&answer, |_| End::Read), sample);
-        }
+        tracked.iter_mut().for_each(|it| it.end = End::of(&answer, |_| End::Read));
         answer
     }
 }
@@ -117,6 +116,7 @@ struct Reading<E: Entity, T> {
     target: Arc<Target<E>>,
     look: Look<E, T>,
     span: Span,
+    sample: Option<Sample>,
 }
 
 impl<E: Entity, T: Send + 'static> Work for Reading<E, T> {
@@ -124,6 +124,7 @@ impl<E: Entity, T: Send + 'static> Work for Reading<E, T> {
     type Rejection = NoRejection;
 
     fn run(mut self, turn: &mut Turn) -> Ran<Self> {
+        turn.desk.core.telemetry.waited(Measure::QueueWait, &self.target.name, self.sample);
         let seen =
             self.span.in_scope(|| look_at(&self.target.name, turn.parts().1, &mut self.look));
         match seen {

@@ -109,14 +109,11 @@ impl<E: Entity> IntoFuture for Request<E> {
         // Not an async fn, whose future would hold the request twice.
         Box::pin(async move {
             let (core, target) = (runtime.core(), order.target.clone());
-            let (name, sample, deadline) =
-                (&target.name, core.sample(), core.deadline(options.timeout));
-            let ended = |answer: Self::Output| {
-                core.telemetry.ended(
-                    name,
-                    End::of(&answer, |it| End::accepted(it.replayed)),
-                    sample,
-                );
+            let (name, deadline) = (&target.name, core.deadline(options.timeout));
+            let mut tracked = core.track(name);
+            let sample = tracked.sample;
+            let mut ended = |answer: Self::Output| {
+                tracked.end = End::of(&answer, |it| End::accepted(it.replayed));
                 answer
             };
             let prepared = options.key(&runtime).and_then(|key| {

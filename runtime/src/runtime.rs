@@ -66,7 +66,7 @@ impl Runtime {
 
     /// Whether it can store commands.
     pub fn health(&self) -> Health {
-        self.core().committer.standing().health
+        self.core().health()
     }
 
     /// Replaces the configuration of this type, for every command sent from now on.

@@ -1,6 +1,7 @@
 //! One entity as calls name it: its typed key, its label and its stream.
 
 use std::any::TypeId;
+use std::cell::RefCell;
 use std::sync::Arc;
 
 use annalist_entities::{Entity, Key};
@@ -44,8 +45,26 @@ impl<E: Entity> Target<E> {
         label.push_str(E::KIND);
         label.push('/');
         key.write(&mut label);
-        Arc::new(Self { name: Name { id: address::stream_id(&label), label, kind }, key })
+        Arc::new(Self { name: Name { id: remembered_id(&label), label, kind }, key })
     }
+}
+
+/// Hashing is a twentieth of a command's cost, and on a hot key it is the same every time.
+#[inline]
+fn remembered_id(label: &str) -> StreamId {
+    thread_local! {
+        static LAST: RefCell<(String, StreamId)> = const { RefCell::new((String::new(), StreamId([0; 16]))) };
+    }
+    if label.len() > 256 {
+        return address::stream_id(label);
+    }
+    LAST.with_borrow_mut(|(last, id)| {
+        if last != label {
+            label.clone_into(last);
+            *id = address::stream_id(label);
+        }
+        *id
+    })
 }
 
 impl<E: Entity> Subject for Target<E> {

@@ -222,6 +222,7 @@ async fn parallel(round: &Round) -> Result<Vec<Row>> {
         check_delivered(handled.load(Relaxed), events)?;
         bank.check().await.map(|()| rate)
     };
-    let row = Row::new("a handler of 1 ms, 64 at once", side(64).await?);
+    let row =
+        Row::new("a handler that sleeps 1 ms (2 by tokio's timer), 64 at once", side(64).await?);
     Ok(vec![row.against("one at a time", round.peer(side(1)).await?).at_least(45.0)])
 }

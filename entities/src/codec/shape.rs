@@ -10,15 +10,21 @@ use super::{CodecError, MAX_NESTING};
 #[inline]
 pub fn check_nesting(bytes: &[u8]) -> Result<(), CodecError> {
     // Each level takes at least a byte.
-    if bytes.len() <= MAX_NESTING { Ok(()) } else { fields(bytes, &mut |_, _| {}) }
+    if bytes.len() <= MAX_NESTING { Ok(()) } else { fields(bytes, &mut |_| {}) }
 }
 
-/// Shows `visit` the name and the place of every value that a map holds under a string, inner
-/// ones first. Fails unless `bytes` is exactly one value, within the nesting limit.
-pub fn fields<'a>(
-    bytes: &'a [u8],
-    visit: &mut impl FnMut(&'a [u8], Range<usize>),
-) -> Result<(), CodecError> {
+/// A value that a map holds under a string.
+pub struct Field<'a> {
+    pub name: &'a [u8],
+    pub value: Range<usize>,
+    /// Where its map's entries start, and how much deeper values may nest there.
+    pub map: usize,
+    pub depth: usize,
+}
+
+/// Shows `visit` every field, inner ones first. Fails unless `bytes` is exactly one value, within
+/// the nesting limit.
+pub fn fields<'a>(bytes: &'a [u8], visit: &mut impl FnMut(Field<'a>)) -> Result<(), CodecError> {
     let mut walk = Walk { bytes, at: 0 };
     walk.value(MAX_NESTING, visit)?;
     if walk.at == bytes.len() { Ok(()) } else { Err(CodecError::other("bytes follow the value")) }
@@ -45,7 +51,7 @@ impl<'a> Walk<'a> {
     fn value(
         &mut self,
         depth: usize,
-        visit: &mut impl FnMut(&'a [u8], Range<usize>),
+        visit: &mut impl FnMut(Field<'a>),
     ) -> Result<Option<&'a [u8]>, CodecError> {
         use Marker::*;
         let marker = Marker::from_u8(self.take(1)?[0]);
@@ -71,11 +77,12 @@ impl<'a> Walk<'a> {
                 }
             }
             FixMap(_) | Map16 | Map32 => {
+                let map = self.at;
                 for _ in 0..len {
                     let name = self.value(inner()?, visit)?;
                     let start = self.at;
                     self.value(inner()?, visit)?;
-                    name.inspect(|name| visit(name, start..self.at));
+                    name.inspect(|name| visit(Field { name, value: start..self.at, map, depth }));
                 }
             }
             FixExt1 | FixExt2 | FixExt4 | FixExt8 | FixExt16 | Ext8 | Ext16 | Ext32 => {

@@ -1,11 +1,11 @@
 //! Finds a stored field that a type does not read.
 
-use std::collections::BTreeMap;
-use std::ops::Range;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::shape::Field;
 use super::{CodecError, decode_dropping_fields, deserializer, shape, size, to_vec};
 
 /// A MessagePack extension value, which no ordinary type accepts.
@@ -26,38 +26,35 @@ pub fn find<T: Serialize + DeserializeOwned>(value: &T, stored: &[u8]) -> Result
     // serde buffers tagged enums and flattened structs, and hides what it drops from them. A name
     // that does not come back when the value is written is either dropped or an alias. To tell
     // which, put something unreadable in its place and see whether the type notices.
-    let mut names = BTreeMap::<&[u8], (Vec<Range<usize>>, usize)>::new();
-    shape::fields(stored, &mut |name, place| names.entry(name).or_default().0.push(place))?;
     // A type may be one that is only ever read.
     let Ok(written) = to_vec(value, usize::MAX) else { return Ok(()) };
-    shape::fields(&written, &mut |name, _| {
-        if let Some((_, returned)) = names.get_mut(name) {
-            *returned += 1;
-        }
+    let (mut fields, mut missing) = (Vec::new(), BTreeMap::<_, isize>::new());
+    shape::fields(stored, &mut |field| {
+        *missing.entry((field.depth, field.name)).or_default() += 1;
+        fields.push(field);
     })?;
-    for (name, (places, returned)) in names {
-        if returned < places.len()
-            && let Ok(probe) = decode_dropping_fields::<T>(&spoil(stored, places))
-            && size(&probe, usize::MAX) == Ok(written.len())
-        {
-            return Err(CodecError::UnreadField(String::from_utf8_lossy(name).into_owned()));
+    shape::fields(&written, &mut |field| {
+        *missing.entry((field.depth, field.name)).or_default() -= 1
+    })?;
+
+    // Maps with the same names at the same depth are of one type, so one probe serves them all.
+    fields.sort_by_key(|field| field.map);
+    let mut probed = BTreeSet::new();
+    for map in fields.chunk_by(|a, b| a.map == b.map) {
+        let mut suspects =
+            map.iter().filter(|field| missing[&(field.depth, field.name)] > 0).peekable();
+        let shape = || (map[0].depth, Vec::from_iter(map.iter().map(|field| field.name)));
+        if suspects.peek().is_none() || !probed.insert(shape()) {
+            continue;
+        }
+        for Field { name, value, .. } in suspects {
+            let spoiled = [&stored[..value.start], &UNREADABLE, &stored[value.end..]].concat();
+            if decode_dropping_fields::<T>(&spoiled)
+                .is_ok_and(|it| size(&it, usize::MAX) == Ok(written.len()))
+            {
+                return Err(CodecError::UnreadField(String::from_utf8_lossy(name).into_owned()));
+            }
         }
     }
     Ok(())
-}
-
-fn spoil(stored: &[u8], mut places: Vec<Range<usize>>) -> Vec<u8> {
-    places.sort_by_key(|place| place.start);
-    let mut spoiled = Vec::with_capacity(stored.len());
-    let mut copied = 0;
-    for place in places {
-        // One inside another has gone with it.
-        if let Some(between) = stored.get(copied..place.start) {
-            spoiled.extend_from_slice(between);
-            spoiled.extend_from_slice(&UNREADABLE);
-            copied = place.end;
-        }
-    }
-    spoiled.extend_from_slice(&stored[copied..]);
-    spoiled
 }

@@ -109,7 +109,9 @@ async fn of_twenty_callers_with_one_precondition_one_wins() {
 #[tokio::test]
 async fn a_route_can_require_a_precondition() {
     let service = Service::start().await;
-    service.post("/strict/a", &[], deposit(1)).await.refused(428, "precondition-required");
+    for blind in [&[][..], &[("if-none-match", "\"other\"")]] {
+        service.post("/strict/a", blind, deposit(1)).await.refused(428, "precondition-required");
+    }
     assert_eq!(service.post("/strict/a", &[(NONE, "*")], deposit(1)).await.body, "1");
     let read = service.get("/strict/a", &[]).await;
     assert_eq!(service.post("/strict/a", &[(MATCH, read.etag())], deposit(1)).await.body, "2");

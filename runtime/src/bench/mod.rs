@@ -22,6 +22,7 @@ pub use self::disk::Disk;
 pub use self::keys::Keys;
 pub use self::load::{Call, Load};
 pub use self::measured::{Counts, Ending, Latency, Measured};
+#[doc(hidden)]
 pub use self::plot::Plot;
 pub use self::report::Report;
 pub use self::scratch::Scratch;

@@ -1,10 +1,10 @@
 //! The open group, and what is known about the groups before it.
 
 use std::mem;
-use std::time::{Duration, Instant};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use annalist_storage::{Batch, CommitError, StoreError};
-use parking_lot::{Condvar, Mutex, MutexGuard};
+use parking_lot::{Condvar, Mutex};
 use tokio::sync::{Notify, oneshot};
 
 use super::gate::{Answer, News, Release, Waiter};
@@ -15,8 +15,6 @@ use crate::{Error, Outcome, watch};
 
 /// About what a waiting answer keeps alive.
 const WAITER_SIZE: usize = 256;
-/// How long the writer may look for the next group before it sleeps.
-const AWAKE: Duration = Duration::from_micros(150);
 
 /// Whether the runtime can store commands.
 #[derive(Clone, Debug)]
@@ -86,6 +84,8 @@ pub(crate) struct Committer {
     changes: watch::Sender<()>,
     group_memory: usize,
     simulated: bool,
+    /// The last group answered several callers.
+    crowded: AtomicBool,
 }
 
 struct State {
@@ -127,6 +127,7 @@ impl Committer {
             changes: watch::Sender::new(()),
             group_memory,
             simulated,
+            crowded: AtomicBool::new(false),
         }
     }
 
@@ -142,6 +143,10 @@ impl Committer {
     fn is_full(&self, state: &State) -> bool {
         let waiters = state.open.waiters.len() + state.riders.len();
         state.open.batch.size() + waiters * WAITER_SIZE >= self.group_memory
+    }
+
+    pub fn is_crowded(&self) -> bool {
+        self.crowded.load(Relaxed)
     }
 
     pub fn has_room(&self) -> bool {
@@ -263,21 +268,11 @@ impl Committer {
     }
 
     /// Blocks until there is a group to write. False once closed.
-    ///
-    /// A lone caller comes back sooner than a sleeping thread can be woken. So while groups follow
-    /// each other that closely, `eager` is set, and the writer stays awake for a moment.
-    pub(super) fn take_blocking(&self, group: &mut Group, eager: &mut bool) -> bool {
+    pub(super) fn take_blocking(&self, group: &mut Group) -> bool {
         let mut state = self.state.lock();
-        let mut idle_since = None;
         loop {
-            let taken = self.take(&mut state, group);
-            let soon = idle_since.get_or_insert_with(Instant::now).elapsed() < AWAKE;
-            match taken {
-                Some(taken) => {
-                    *eager = soon;
-                    return taken;
-                }
-                None if *eager && soon => MutexGuard::unlocked(&mut state, std::thread::yield_now),
+            match self.take(&mut state, group) {
+                Some(taken) => return taken,
                 None => self.work.0.wait(&mut state),
             }
         }
@@ -296,6 +291,7 @@ impl Committer {
     /// Records how the write of `group` ended, and empties the group.
     pub(super) fn finish(&self, group: &mut Group, result: Result<u64, CommitError>) -> Release {
         let expected = group.waiters.len();
+        self.crowded.store(expected > 1, Relaxed);
         let mut waiters = mem::replace(&mut group.waiters, Vec::with_capacity(expected));
         let (entries, news) = (group.batch.entries(), mem::take(&mut group.news));
         if group.batch.size() > 2 * self.group_memory {

@@ -31,8 +31,7 @@ pub(crate) fn start(core: &Arc<Core>) -> Result<(), StoreError> {
         return Ok(());
     }
     let thread = std::thread::Builder::new().name("annalist-writer".into()).spawn(move || {
-        let mut eager = false;
-        while core.committer.take_blocking(&mut group, &mut eager) {
+        while core.committer.take_blocking(&mut group) {
             let result = write(&core, &mut group);
             pass(&gate, core.committer.finish(&mut group, result));
         }

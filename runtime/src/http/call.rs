@@ -45,9 +45,13 @@ where
 }
 
 impl Call {
-    /// Refuses, with 428, a request that has neither `If-Match` nor `If-None-Match`.
+    /// Refuses, with 428, a request that has neither `If-Match` nor `If-None-Match: *`.
     pub fn require_precondition(self) -> Result<Self, Problem> {
-        if self.preconditions.is_empty() { Err(Problem::precondition_required()) } else { Ok(self) }
+        if self.preconditions.guard_a_change() {
+            Ok(self)
+        } else {
+            Err(Problem::precondition_required())
+        }
     }
 
     /// Sends a command under the request's preconditions, idempotency key and metadata. What the

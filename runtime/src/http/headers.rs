@@ -50,6 +50,11 @@ impl Preconditions {
         self.if_match.is_none() && self.if_none_match.is_none()
     }
 
+    /// Any other `If-None-Match` holds for a stale client, and so guards nothing.
+    pub fn guard_a_change(&self) -> bool {
+        self.if_match.is_some() || matches!(self.if_none_match, Some(Versions::Any))
+    }
+
     pub fn check(&self, version: Version) -> Result<(), Failed> {
         match (&self.if_match, &self.if_none_match) {
             (Some(wanted), _) if !wanted.contains(version) => Err(Failed::IfMatch),

@@ -46,7 +46,7 @@ impl<E: Entity> Routes<E> {
         }
     }
 
-    /// Refuses, with 428, a `POST` that has neither `If-Match` nor `If-None-Match`.
+    /// Refuses, with 428, a `POST` that has neither `If-Match` nor `If-None-Match: *`.
     pub fn require_precondition(self) -> Self {
         Self { requires_precondition: true, ..self }
     }

@@ -31,6 +31,10 @@ impl Actor for PartitionActor {
         loop {
             self.core.committer.room().await;
             let more = partition.pass(&self.core);
+            // A yield also wakes another of tokio's threads, which a lone caller would pay for.
+            if !more && !self.core.committer.is_crowded() && partition.doze() {
+                return Ok(());
+            }
             // Staying awake meanwhile lets callers fill the inbox, instead of each waking us.
             tokio::task::yield_now().await;
             self.core.env.dawdle().await;

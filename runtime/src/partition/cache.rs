@@ -1,5 +1,6 @@
 //! A partition's slots, and their share of the memory budget.
 
+use std::collections::VecDeque;
 use std::mem;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -8,6 +9,7 @@ use indexmap::IndexMap;
 
 use super::slot::{Phase, Slot};
 use crate::core::Core;
+use crate::resident::Resident;
 use crate::telemetry::Count;
 
 /// Eviction gives up after passing this many slots in vain, since every one may be busy.
@@ -21,6 +23,8 @@ pub(super) struct Cache {
     counted: usize,
     /// Where eviction goes on.
     hand: usize,
+    /// Slots to drop as soon as the group with this ticket is durable.
+    worthless: VecDeque<(u64, StreamId)>,
 }
 
 impl Cache {
@@ -32,8 +36,15 @@ impl Cache {
             let before = mem::replace(&mut slot.weight, resident.weight());
             self.weight_change += slot.weight as isize - before as isize;
         }
-        if !slot.is_worth_keeping() && slot.is_evictable(durable) {
-            self.remove(index);
+        if slot.is_worth_keeping() {
+            return;
+        }
+        match &slot.phase {
+            _ if slot.is_evictable(durable) => self.remove(index),
+            &Phase::Ready(Resident { ticket, .. }) if ticket > durable && !slot.has_calls() => {
+                self.worthless.extend(self.slots.get_index(index).map(|(id, _)| (ticket, *id)));
+            }
+            _ => {}
         }
     }
 
@@ -51,6 +62,15 @@ impl Cache {
     /// The clock algorithm: a slot that has been used since the hand last passed gets another
     /// round. The budget is shared by all partitions, and each keeps one slot, however large.
     pub fn evict(&mut self, core: &Core, durable: u64) {
+        while let Some(&(_, id)) = self.worthless.front().filter(|(ticket, _)| *ticket <= durable) {
+            self.worthless.pop_front();
+            let dead = |(_, _, slot): &(_, _, &Slot)| {
+                !slot.is_worth_keeping() && slot.is_evictable(durable)
+            };
+            if let Some((index, ..)) = self.slots.get_full(&id).filter(dead) {
+                self.remove(index);
+            }
+        }
         let excess = core.resident_bytes.load(Relaxed) - core.config.entity_memory() as isize;
         let (before, mut in_vain) = (self.slots.len(), 0);
         while excess + self.weight_change > 0

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, Sleep, sleep_until};
 
 use super::Letter;
-use super::deadlines::{Nudge, SOON};
+use super::deadlines::Nudge;
 use super::desk::Desk;
 use super::probe::{Probe, Probing};
 use super::slot::Phase;
@@ -294,9 +294,8 @@ impl<W: Work> Future for Until<'_, W> {
         }
         if !mem::replace(enlisted, true)
             && core.admission.is_busy()
-            && *deadline > Instant::now() + SOON
+            && core.deadlines.enlist(Arc::<Call<W>>::downgrade(&pending.call), *deadline)
         {
-            core.deadlines.enlist(Arc::<Call<W>>::downgrade(&pending.call));
             return Poll::Pending;
         }
         let timer = timer.get_or_insert_with(|| Box::pin(sleep_until(*deadline)));

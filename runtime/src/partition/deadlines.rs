@@ -11,10 +11,11 @@ use std::time::Duration;
 use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
 use thread_local::ThreadLocal;
+use tokio::time::Instant;
 
 const SWEEP: Duration = Duration::from_millis(100);
 /// A call with less time than this sets its timer at once.
-pub(super) const SOON: Duration = Duration::from_millis(500);
+const SOON: Duration = Duration::from_millis(500);
 /// A list holds on to ended calls behind one that waits, but not to more than this.
 const LONGEST: usize = 16_384;
 
@@ -29,15 +30,22 @@ pub(crate) struct Deadlines(ThreadLocal<Arc<CachePadded<Mutex<List>>>>);
 #[derive(Default)]
 struct List {
     calls: VecDeque<Weak<dyn Nudge>>,
-    has_sweeper: bool,
+    /// When its sweeper started, which is close enough to now to spare each call the clock.
+    since: Option<Instant>,
 }
 
 impl Deadlines {
-    /// Has the call nudged soon, unless it has ended by then.
+    /// Has the call nudged soon, unless it has ended by then. False if it needs a timer now.
     #[inline]
-    pub(super) fn enlist(&self, call: Weak<dyn Nudge>) {
+    pub(super) fn enlist(&self, call: Weak<dyn Nudge>, deadline: Instant) -> bool {
         let shared = self.0.get_or_default();
         let mut list = shared.lock();
+        let (since, needs_sweeper) =
+            (list.since.unwrap_or_else(Instant::now), list.since.is_none());
+        if deadline < since + SOON {
+            return false;
+        }
+        list.since = Some(since);
         // More than one, so that the list can shrink.
         for _ in 0..2 {
             if list.calls.front().is_some_and(|oldest| oldest.strong_count() == 0) {
@@ -46,13 +54,14 @@ impl Deadlines {
         }
         list.calls.push_back(call);
         let oldest = (list.calls.len() > LONGEST).then(|| list.calls.pop_front());
-        let needs_sweeper = !std::mem::replace(&mut list.has_sweeper, true);
+
         drop(list);
         nudge(oldest.flatten());
         if needs_sweeper {
             // On the caller's runtime, which is where its timer would have been.
             tokio::spawn(Sweeper(shared.clone()).run());
         }
+        true
     }
 }
 

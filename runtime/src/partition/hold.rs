@@ -86,10 +86,10 @@ impl Hold {
             return Ok(Self { core: core.clone(), subject, loan });
         }
         let sample = core.sample();
-        let pending = Pending::post(core, subject.clone(), None, Borrow(subject, span));
-        let (hold, _) = pending.until(core, deadline).await?;
-        core.telemetry.waited(Measure::LockWait, hold.subject.name(), sample);
-        Ok(hold)
+        let pending = Pending::post(core, subject.clone(), None, Borrow(subject.clone(), span));
+        let lent = pending.until(core, deadline).await;
+        core.telemetry.waited(Measure::LockWait, subject.name(), sample);
+        Ok(lent?.0)
     }
 
     pub fn id(&self) -> StreamId {
@@ -141,6 +141,12 @@ impl Hold {
             let hold = Self::take(core, subject.clone(), core.config.hold, deadline).await?;
             let (decided, commit) = match Self::decide(&[&hold], |desk, held| work(desk, held[0])) {
                 Err(Error::Fenced { .. }) if Instant::now() < deadline => continue,
+                Err(Error::Fenced { entity }) => {
+                    return Err(Error::TimedOut {
+                        entity: Some(entity),
+                        outcome: Outcome::NotCommitted,
+                    });
+                }
                 decided => decided?,
             };
             drop(hold);

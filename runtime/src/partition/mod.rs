@@ -61,7 +61,7 @@ struct Inbox {
 
 /// Withdrawn calls hold no room, so a queue that nobody drains drops them before it grows.
 fn should_prune(len: usize, capacity: usize) -> bool {
-    len == capacity && len >= 1024
+    len == capacity && len >= 64
 }
 
 impl Partition {

@@ -73,7 +73,12 @@ impl Slot {
     }
 
     pub fn watch(&mut self, job: Arc<dyn Job>) {
-        self.line.get_or_insert_default().watchers.push(job);
+        let watchers = &mut self.line.get_or_insert_default().watchers;
+        if should_prune(watchers.len(), watchers.capacity()) {
+            watchers.retain(|job| !job.is_withdrawn());
+            watchers.reserve(watchers.len());
+        }
+        watchers.push(job);
     }
 
     #[inline]

@@ -46,7 +46,7 @@ async fn count_parked(core: &Core) {
 fn publish(core: &Core) {
     let telemetry = &core.telemetry;
     telemetry.ends.iter().flatten().chain(&telemetry.counts).for_each(super::Counter::publish);
-    gauge!("annalist_healthy").set(u8::from(core.committer.standing().health.is_healthy()));
+    gauge!("annalist_healthy").set(u8::from(core.health().is_healthy()));
     gauge!("annalist_queue_depth").set(core.admission.taken() as f64);
     gauge!("annalist_resident_entities").set(telemetry.resident_entities.load(Relaxed) as f64);
     gauge!("annalist_resident_bytes").set(core.resident_bytes.load(Relaxed) as f64);
@@ -58,12 +58,19 @@ fn publish(core: &Core) {
         counter!("annalist_failed_snapshots_total", &label)
             .absolute(kind.failed_snapshots.load(Relaxed));
     }
+    // The facade cannot remove a gauge, so those of a reader that has gone are set to 0.
+    let mut readers = telemetry.readers.lock();
+    readers.values_mut().for_each(|values| *values = [0.0; 3]);
     for reader in core.readers.statuses(core) {
-        let role = if reader.is_view { "view" } else { "consumer" };
-        let labels = [("name", reader.name), ("role", role.into())];
         let stuck = matches!(reader.state, ReaderState::Failed | ReaderState::BackingOff);
-        gauge!("annalist_reader_lag", &labels).set(reader.lag as f64);
-        gauge!("annalist_reader_parked_keys", &labels).set(reader.parked as f64);
-        gauge!("annalist_reader_stuck", &labels).set(u8::from(stuck));
+        let values = [reader.lag as f64, reader.parked as f64, u8::from(stuck).into()];
+        readers.insert((reader.name, if reader.is_view { "view" } else { "consumer" }), values);
     }
+    readers.retain(|(name, role), [lag, parked, stuck]| {
+        let labels = [("name", name.clone()), ("role", role.to_string())];
+        gauge!("annalist_reader_lag", &labels).set(*lag);
+        gauge!("annalist_reader_parked_keys", &labels).set(*parked);
+        gauge!("annalist_reader_stuck", &labels).set(*stuck);
+        *lag + *parked + *stuck > 0.0
+    });
 }

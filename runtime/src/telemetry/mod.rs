@@ -10,6 +10,7 @@ mod trace;
 mod window;
 
 use std::cell::Cell;
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use crossbeam_utils::CachePadded;
@@ -30,6 +31,8 @@ use crate::{Error, Outcome};
 
 /// In a busy runtime, one call in this many is timed.
 const SAMPLE: u32 = 64;
+/// The facade's histograms take no weights, so they get one call in this many, busy or not.
+const EXPORTED: u32 = 16;
 
 thread_local! {
     static CALLS: Cell<u32> = const { Cell::new(0) };
@@ -46,10 +49,20 @@ pub(crate) enum End {
     Unknown,
     Failed,
     Read,
+    Abandoned,
 }
 
-const ENDS: [&str; 8] =
-    ["committed", "replayed", "rejected", "conflict", "overloaded", "unknown", "failed", "read"];
+const ENDS: [&str; 9] = [
+    "committed",
+    "replayed",
+    "rejected",
+    "conflict",
+    "overloaded",
+    "unknown",
+    "failed",
+    "read",
+    "abandoned",
+];
 
 impl End {
     #[inline]
@@ -150,6 +163,8 @@ pub(crate) struct Telemetry {
     windows: CachePadded<Mutex<Windows>>,
     pub resident_entities: AtomicUsize,
     parked_commands: AtomicUsize,
+    /// The readers, by name and role, whose gauges are not all 0.
+    readers: Mutex<BTreeMap<(String, &'static str), [f64; 3]>>,
     /// The table of parked commands has changed.
     pub parked_changed: Notify,
 }
@@ -174,6 +189,7 @@ impl Telemetry {
             windows: Mutex::new(Windows::new()).into(),
             resident_entities: AtomicUsize::new(0),
             parked_commands: AtomicUsize::new(0),
+            readers: Mutex::default(),
             parked_changed: Notify::new(),
         }
     }
@@ -184,13 +200,19 @@ impl Telemetry {
 
     /// Records microseconds, or events.
     pub fn measure(&self, what: Measure, value: u64) {
-        self.record(what, value, 1, |_| {});
+        self.export(what, value, 1);
+        self.windows.lock().current().record(what, value, 1);
     }
 
     pub fn group(&self, events: u64, began: Instant) {
         self.count(Count::Groups, 1);
         self.measure(Measure::Sync, span(began.elapsed()));
         self.measure(Measure::GroupSize, events);
+    }
+
+    fn export(&self, what: Measure, value: u64, times: u32) {
+        self.histograms[what as usize]
+            .record_many(value as f64 / MEASURES[what as usize].1, times as usize);
     }
 
     fn record(
@@ -200,7 +222,7 @@ impl Telemetry {
         weight: u32,
         also: impl FnOnce(&mut window::Window),
     ) {
-        self.histograms[what as usize].record(value as f64 / MEASURES[what as usize].1);
+        self.export(what, value, (weight + fastrand::u32(..EXPORTED)) / EXPORTED);
         let mut windows = self.windows.lock();
         let window = windows.current();
         window.record(what, value, weight);
@@ -228,7 +250,27 @@ impl Telemetry {
     }
 }
 
+/// A call in flight. If its caller drops it, it counts as abandoned.
+pub(crate) struct Tracked<'a> {
+    telemetry: &'a Telemetry,
+    name: &'a Name,
+    pub sample: Option<Sample>,
+    pub end: End,
+}
+
+impl Drop for Tracked<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.telemetry.ended(self.name, self.end, self.sample);
+    }
+}
+
 impl Core {
+    #[inline]
+    pub(crate) fn track<'a>(&'a self, name: &'a Name) -> Tracked<'a> {
+        Tracked { telemetry: &self.telemetry, name, sample: self.sample(), end: End::Abandoned }
+    }
+
     /// Whether to time the call that starts now.
     #[inline]
     pub(crate) fn sample(&self) -> Option<Sample> {

@@ -58,7 +58,7 @@ pub struct Stats {
 pub struct KindStats {
     /// The kind.
     pub kind: &'static str,
-    /// Commands accepted and stored.
+    /// Commands whose caller was told that they are stored.
     pub committed: u64,
     /// Commands that a receipt answered.
     pub replayed: u64,
@@ -74,6 +74,8 @@ pub struct KindStats {
     pub failed: u64,
     /// Reads that were answered.
     pub reads: u64,
+    /// Commands and reads whose caller dropped the future. Such a command may still be stored.
+    pub abandoned: u64,
     /// The events of the longest history that a new build would be slow to replay, or 0.
     pub long_history: u64,
     /// Snapshots that were not written, because the state did not come back equal.
@@ -115,8 +117,17 @@ impl Runtime {
     pub fn stats(&self) -> Stats {
         let (core, telemetry) = (self.core(), &self.core().telemetry);
         let kinds = core.kinds.iter().zip(&telemetry.ends).map(|(kind, ends)| {
-            let [committed, replayed, rejected, conflicts, overloaded, unknown, failed, reads] =
-                ends.each_ref().map(Counter::get);
+            let [
+                committed,
+                replayed,
+                rejected,
+                conflicts,
+                overloaded,
+                unknown,
+                failed,
+                reads,
+                abandoned,
+            ] = ends.each_ref().map(Counter::get);
             KindStats {
                 kind: kind.name,
                 committed,
@@ -127,6 +138,7 @@ impl Runtime {
                 unknown,
                 failed,
                 reads,
+                abandoned,
                 long_history: kind.longest_history.load(Relaxed),
                 failed_snapshots: kind.failed_snapshots.load(Relaxed),
             }

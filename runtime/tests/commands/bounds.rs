@@ -63,6 +63,18 @@ async fn keys_that_do_not_exist_take_no_storage_or_memory() {
 }
 
 #[tokio::test]
+async fn keys_that_have_only_receipts_leave_memory_once_those_are_stored() {
+    let rig = Rig::open(builder().partitions(1)).await;
+    let refuse = async |key: u32| {
+        let refused = rig.account(&key.to_string()).send(Withdraw(1)).idempotency_key("a").await;
+        assert_is!(refused, Err(Error::Rejected { .. }));
+    };
+    futures::stream::iter(0..2000).for_each_concurrent(64, refuse).await;
+    rig.balance("any").await;
+    until(|| rig.runtime.stats().resident_entities == 0).await;
+}
+
+#[tokio::test]
 async fn resident_entities_stay_within_the_budget() {
     let budget = 200 << 10;
     let rig = Rig::open(builder().register::<Counted<4>>().memory_budget(budget)).await;
@@ -72,7 +84,11 @@ async fn resident_entities_stay_within_the_budget() {
             assert_eq!(answer.unwrap().version, version.into());
         };
         futures::stream::iter(0..5000).for_each_concurrent(64, send).await;
-        assert!((1..budget / 200).contains(&Live::<4>::count()), "{}", Live::<4>::count());
+        assert!(
+            (1..=budget / 2 / 200 + 64).contains(&Live::<4>::count()),
+            "{}",
+            Live::<4>::count()
+        );
     }
 }
 

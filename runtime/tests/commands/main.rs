@@ -16,6 +16,7 @@ mod loads;
 mod process;
 mod puppet;
 mod receipts;
+mod stats;
 mod streams;
 mod support;
 mod traces;

@@ -5,7 +5,7 @@ const OUTCOMES = [
   ["read or replayed", "good", (kind) => kind.reads + kind.replayed],
   ["rejected", "violet", (kind) => kind.rejected],
   ["conflict", "warn", (kind) => kind.conflicts],
-  ["failed", "bad", (kind) => kind.failed + kind.unknown + kind.overloaded],
+  ["failed", "bad", (kind) => kind.failed + kind.unknown + kind.overloaded + kind.abandoned],
 ];
 const STATES = { Running: "good", Rebuilding: "blue", BackingOff: "warn", Paused: "warn", Failed: "bad" };
 
@@ -107,7 +107,7 @@ function showSpreads(stats) {
 }
 
 function showKinds(kinds) {
-  const tones = { committed: "", replayed: "", reads: "", rejected: "", conflicts: "warn", overloaded: "bad", unknown: "bad", failed: "bad" };
+  const tones = { committed: "", replayed: "", reads: "", rejected: "", conflicts: "warn", overloaded: "bad", unknown: "bad", failed: "bad", abandoned: "warn" };
   const column = ([name, tone]) => [name[0].toUpperCase() + name.slice(1), "number", (it) => tint(it[name], tone)];
   table("kinds", kinds, "No kind is registered.", [["Kind", "", (it) => it.kind], ...Object.entries(tones).map(column)]);
   show("kind", ...kinds.map((it) => element("option", "", it.kind)));
