@@ -14,6 +14,7 @@ use crate::tally::Tally;
 
 const PLACE: usize = 1 << 10;
 const BUSY: i64 = 64;
+const FLOOD: i64 = 2048;
 
 pub(crate) struct Admission {
     common: u32,
@@ -53,6 +54,11 @@ impl Admission {
     #[inline]
     pub fn is_busy(&self) -> bool {
         self.common_taken.roughly() >= BUSY
+    }
+
+    /// Whether so many are that they would clog tokio's run queue.
+    pub fn is_flooded(&self) -> bool {
+        self.common_taken.roughly() >= FLOOD.min(i64::from(self.common) / 2)
     }
 
     pub fn taken(&self) -> usize {

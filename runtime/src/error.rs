@@ -105,7 +105,7 @@ pub enum Error<R = NoRejection> {
     Unavailable { outcome: Outcome, cause: StoreError },
 
     /// The runtime has been shut down.
-    #[error("the runtime is closed (not committed: send it to one that is open)")]
+    #[error("the runtime is closed (this call is not committed: make it on one that is open)")]
     Closed,
 
     /// The caller's input is past a limit, or cannot be encoded.
@@ -150,8 +150,8 @@ impl<R> Error<R> {
         }
     }
 
-    /// Whether the same call may work later. Unless the outcome is *not committed*, only a call
-    /// with an idempotency key is safe to repeat.
+    /// Whether the same call may work later. Unless the outcome is *not committed*, only a wait,
+    /// or a call with an idempotency key, is safe to repeat.
     pub fn is_transient(&self) -> bool {
         matches!(self, Self::Overloaded { .. } | Self::TimedOut { .. } | Self::Unavailable { .. })
     }

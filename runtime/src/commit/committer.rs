@@ -200,12 +200,14 @@ impl Committer {
         }
 
         let shares_outcome = writes || draft.repeats;
+        // A flooded key is between two groups now and then, so this looks a little further back.
+        let alone = draft.rests_on + 2 <= state.mark.durable || draft.rests_on == 0;
         if writes || draft.rests_on == state.open.ticket {
             draft.stage(&mut state.open, &mut state.recent, &mut state.next_message);
             let entries = state.open.batch.entries();
-            state.open.waiters.push(Waiter { answer, entries, shares_outcome });
+            state.open.waiters.push(Waiter { answer, entries, shares_outcome, alone });
         } else {
-            state.riders.push(Waiter { answer, entries: u64::MAX, shares_outcome });
+            state.riders.push(Waiter { answer, entries: u64::MAX, shares_outcome, alone });
         }
         let staged =
             Staged { ticket: writes.then_some(state.open.ticket), pause: self.is_full(state) };

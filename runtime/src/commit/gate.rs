@@ -3,6 +3,7 @@
 //! It is a tokio task, so that the writer's thread wakes one task for each group, and that task
 //! wakes the callers from inside the scheduler.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -40,6 +41,8 @@ pub(super) struct Waiter {
     pub entries: u64,
     /// Its command may be stored if the group is.
     pub shares_outcome: bool,
+    /// Its entity had nothing else in the last few groups.
+    pub alone: bool,
 }
 
 /// What a group changes about timers and messages.
@@ -67,9 +70,7 @@ impl Release {
     pub fn answer(self) {
         match self {
             Self::Durable { waiters, first, head, .. } => {
-                for Waiter { answer, entries, .. } in waiters {
-                    answer.release(Ok(first.saturating_add(entries).min(head)));
-                }
+                waiters.into_iter().for_each(|waiter| waiter.passed(first, head).release());
             }
             Self::Failed { waiters, behind, error } => {
                 let unknown = matches!(error, CommitError::Unknown(_));
@@ -87,28 +88,93 @@ impl Release {
     }
 }
 
+/// An answer that is durable, and the log's index after it.
+struct Passed(Answer, u64);
+
+impl Waiter {
+    fn passed(self, first: u64, head: u64) -> Passed {
+        Passed(self.answer, first.saturating_add(self.entries).min(head))
+    }
+}
+
+impl Passed {
+    fn release(self) {
+        self.0.release(Ok(self.1));
+    }
+}
+
+/// Durable answers whose callers have not been woken yet.
+///
+/// Waking thousands at once would only move the backlog into tokio's run queue, where every other
+/// task waits behind it. So in a flood they leave a few at a time, and quiet keys go before those with a backlog.
+#[derive(Default)]
+struct Exit {
+    quiet: VecDeque<Passed>,
+    busy: VecDeque<Passed>,
+}
+
+impl Exit {
+    /// Fewer than a tokio worker polls before it comes back to a task that has yielded.
+    const ROUND: usize = 48;
+
+    fn is_empty(&self) -> bool {
+        self.quiet.is_empty() && self.busy.is_empty()
+    }
+
+    /// Each sort gets at least half of the round, if it wants it.
+    fn release(&mut self, most: usize) {
+        let quiet = self.quiet.len().min(most - self.busy.len().min(most / 2));
+        let busy = self.busy.len().min(most - quiet);
+        self.quiet.drain(..quiet).chain(self.busy.drain(..busy)).for_each(Passed::release);
+    }
+}
+
+impl Drop for Exit {
+    fn drop(&mut self) {
+        self.release(usize::MAX);
+    }
+}
+
 pub(super) async fn run(core: Arc<Core>, mut releases: mpsc::UnboundedReceiver<Release>) {
     // A store may reopen and then fail each write, so only a durable group resets the backoff.
-    let mut failures = 0;
-    while let Some(release) = releases.recv().await {
-        match &release {
-            Release::Durable { head, news, .. } => {
-                failures = 0;
-                core.publish(*head);
-                core.scheduler.tell(*news);
-                if news.parked {
-                    core.telemetry.parked_changed.notify_one();
+    let (mut exit, mut failures) = (Exit::default(), 0);
+    loop {
+        let release = if exit.is_empty() {
+            let Some(release) = releases.recv().await else { return };
+            Some(release)
+        } else {
+            tokio::task::yield_now().await;
+            None
+        };
+        for release in release.into_iter().chain(std::iter::from_fn(|| releases.try_recv().ok())) {
+            match release {
+                Release::Durable { waiters, first, head, news } => {
+                    failures = 0;
+                    announce(&core, head, news);
+                    for waiter in waiters {
+                        let line = if waiter.alone { &mut exit.quiet } else { &mut exit.busy };
+                        line.push_back(waiter.passed(first, head));
+                    }
                 }
-                release.answer();
-            }
-            Release::Failed { error, .. } => {
-                if !core.is_stopped() {
-                    tracing::error!(%error, "a write failed; reopening the store");
+                Release::Failed { ref error, .. } => {
+                    if !core.is_stopped() {
+                        tracing::error!(%error, "a write failed; reopening the store");
+                    }
+                    exit.release(usize::MAX);
+                    release.answer();
+                    recover(&core, &mut failures).await;
                 }
-                release.answer();
-                recover(&core, &mut failures).await;
             }
         }
+        exit.release(if core.admission.is_flooded() { Exit::ROUND } else { usize::MAX });
+    }
+}
+
+fn announce(core: &Core, head: u64, news: News) {
+    core.publish(head);
+    core.scheduler.tell(news);
+    if news.parked {
+        core.telemetry.parked_changed.notify_one();
     }
 }
 
