@@ -2,6 +2,7 @@
 
 mod crashes;
 mod every_order;
+mod generations;
 mod linearizability;
 mod parsers;
 mod simulation;
