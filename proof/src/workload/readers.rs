@@ -140,7 +140,10 @@ impl Readers {
     ) -> Result<Option<String>, String> {
         let (consumer, view) = self.running();
         let statuses = [consumer.status(), view.status()];
-        if let Some(status) = statuses.iter().find(|status| status.lag > 0 || status.parked > 0) {
+        // Not by their lag: the runtime may not have heard yet of the last write's end.
+        let head = caller.world.durable();
+        if let Some(status) = statuses.iter().find(|it| it.position.index() < head || it.parked > 0)
+        {
             return Ok(Some(format!("a reader is behind: {status:?}")));
         }
         for (number, life) in (0..).zip(&model.accounts) {
