@@ -43,8 +43,9 @@ impl Disk {
         Ok(Self { root, notes, lengths: BTreeMap::new(), folders: BTreeMap::new() })
     }
 
-    /// Puts the shim beneath a child, whose syncs with these numbers then fail.
-    pub fn mount(&self, child: &mut Command, shim: &Path, failing: Range<u64>) {
+    /// Puts the shim beneath a child. Of its syncs of paths that contain `part`, these then fail.
+    pub fn mount(&self, child: &mut Command, shim: &Path, part: &str, failing: Range<u64>) {
+        child.env("SHIM_FAIL_PATH", part);
         child.env("LD_PRELOAD", shim).env("SHIM_FOLDER", &self.notes);
         child.env("SHIM_FAIL_FROM", failing.start.to_string());
         child.env("SHIM_FAIL_UNTIL", failing.end.to_string());

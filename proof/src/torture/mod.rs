@@ -136,8 +136,16 @@ impl Torture {
         let mut command = Command::new(&self.program);
         command.arg("--child").arg(&disk.root).args([first, retry].map(|id| id.to_string()));
         let (dice, fails) = (self.dice.clone(), matches!(moment, Moment::Recovered));
-        let from = dice.below(150);
-        disk.mount(&mut command, &self.shim, from..from + u64::from(fails) * (1 + dice.below(4)));
+        // Most syncs are of the WAL, so the rarer ones are aimed at.
+        let (part, among) =
+            dice.pick(&[("", 150), ("", 150), ("store/db/MANIFEST", 10), (".sst", 30)]);
+        let from = dice.below(among);
+        disk.mount(
+            &mut command,
+            &self.shim,
+            part,
+            from..from + u64::from(fails) * (1 + dice.below(4)),
+        );
 
         let mut victim = Victim::start(command, said)?;
         let within = |span: Duration| span.mul_f64(dice.below(1000) as f64 / 1000.0);

@@ -4,7 +4,8 @@
 // file outlives a deletion that was never synced, and no inode is used twice.
 //   file ID LENGTH              this much of the file is durable
 //   folder ID NAME=ID ...       these names are durable
-// Syncs are counted from 0. Those from SHIM_FAIL_FROM, up to SHIM_FAIL_UNTIL, fail with EIO.
+// The syncs of paths that contain SHIM_FAIL_PATH are counted from 0. Those from SHIM_FAIL_FROM, up
+// to SHIM_FAIL_UNTIL, fail with EIO.
 
 #define _GNU_SOURCE
 #include <dirent.h>
@@ -82,8 +83,11 @@ static int record(int fd, long call) {
 }
 
 static int sync_or_fail(int fd, long call) {
+  char link[64], path[4096] = "";
+  snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
+  if (readlink(link, path, sizeof path - 1) < 0) return -1;
   pthread_mutex_lock(&one_at_a_time);
-  long number = syncs++;
+  long number = strstr(path, getenv("SHIM_FAIL_PATH")) ? syncs++ : -1;
   int result = -1, error = EIO;
   if (number < atol(getenv("SHIM_FAIL_FROM")) || number >= atol(getenv("SHIM_FAIL_UNTIL"))) {
     result = record(fd, call);
