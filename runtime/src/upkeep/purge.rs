@@ -156,7 +156,9 @@ async fn forget(core: &Arc<Core>, erased: Erased) -> Result<(), Error> {
 async fn forget_deferred(core: &Arc<Core>, table: Table, erased: Erased) -> Result<bool, Error> {
     core.committer.settle().await?;
     sweep(core, table, move |_, key, row, draft| {
-        let (deferred, hash) = (Deferred::read(row)?, tables::hash_in(key)?);
+        // A damaged row is parked for an operator, and must not hold up every purge until then.
+        let Ok(deferred) = Deferred::read(row) else { return Ok(()) };
+        let hash = tables::hash_in(key)?;
         let to_erased = erased.contains(&address::stream_id(deferred.target).0);
         match deferred.origin {
             Origin::Timer { due, arming, .. } if to_erased => {
