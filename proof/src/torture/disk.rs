@@ -51,8 +51,9 @@ impl Disk {
         child.env("SHIM_FAIL_UNTIL", failing.end.to_string());
     }
 
-    /// Discards every byte, name and deletion that was not synced. With `luck`, all names stay, and
-    /// each file keeps some of its unsynced end. Returns how many bytes went.
+    /// Discards every appended byte, name and deletion that was not synced. Overwrites stay. With
+    /// `luck`, all names stay, and each file keeps some of its unsynced end. Returns how many bytes
+    /// went.
     pub fn lose_power(&mut self, luck: Option<&Dice>) -> io::Result<u64> {
         self.read_journal()?;
         let (root, next) = (self.root.clone(), self.root.with_extension("next"));
@@ -139,4 +140,28 @@ fn size(path: &Path) -> io::Result<u64> {
 pub fn copy(from: &Path, to: &Path) -> io::Result<()> {
     let copied = Command::new("cp").arg("-R").args([from, to]).status()?;
     if copied.success() { Ok(()) } else { Err(io::Error::other("cp failed")) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_power_loss_leaves_only_what_was_synced() {
+        let folder = tempfile::tempdir().unwrap();
+        let (shim, mut disk) =
+            (compile_shim(folder.path()).unwrap(), Disk::new(folder.path()).unwrap());
+        let script = "printf synced > log; printf old > deleted; sync log deleted .
+            printf ' and more' >> log; rm deleted; printf new > unnamed; sync unnamed";
+        let mut child = Command::new("sh");
+        disk.mount(child.args(["-ec", script]).current_dir(&disk.root), &shim, "", 0..0);
+        assert!(child.status().unwrap().success());
+
+        let root = disk.root.clone();
+        let files =
+            || ["log", "deleted", "unnamed"].map(|it| fs::read_to_string(root.join(it)).ok());
+        assert_eq!(files(), [Some("synced and more".into()), None, Some("new".into())]);
+        disk.lose_power(None).unwrap();
+        assert_eq!(files(), [Some("synced".into()), Some("old".into()), None]);
+    }
 }

@@ -111,9 +111,7 @@ impl Torture {
         audit::store(&copy.join("store"), said)
             .await
             .map_err(|problem| format!("the store: {problem}"))?;
-        if let Some(done) = said.iter().rposition(|said| *said == Said::BackedUp)
-            && said[before..].contains(&Said::BackingUp)
-        {
+        if let Some(done) = said.iter().rposition(|said| *said == Said::BackedUp) {
             let began = said[..done].iter().rposition(|said| *said == Said::BackingUp);
             let (from, to) = (copy.join("backups"), copy.join("restored"));
             let restored = audit::backup(&from, &to, &said[..began.unwrap_or(0)]).await;

@@ -84,7 +84,7 @@ impl Bank {
     }
 }
 
-const ALL: Limit = Limit { count: usize::MAX, bytes: usize::MAX };
+pub(super) const ALL: Limit = Limit { count: usize::MAX, bytes: usize::MAX };
 
 /// By the table that docs/format.md gives them.
 fn has_messages(caller: &Caller) -> bool {

@@ -79,6 +79,11 @@ impl Workload for Bank {
 
     async fn check(&self, world: &World) -> Result<(), String> {
         let caller = self.caller(world);
+        if world.phase() == Phase::Calm {
+            let stats = world.runtime().stats();
+            (0..stats.loads).for_each(|_| world.count("loads"));
+            (0..stats.evictions).for_each(|_| world.count("evictions"));
+        }
         world.runtime().set_config(Brittle(false));
         if world.phase() == Phase::Restarted {
             self.cross_transfers(&caller).await?;

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use annalist::store::Store;
 use annalist::testkit::{Dice, Phase};
 use annalist::{
     BoxError, Consumer, ConsumerHandle, EntityId, Error, Position, Projection, Recorded, View,
@@ -12,6 +13,7 @@ use futures::StreamExt;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use super::ending::ALL;
 use crate::account::{self, Account, Number, inject_panic};
 use crate::calls::Caller;
 use crate::ensure;
@@ -108,7 +110,10 @@ impl Readers {
             caller.world.fail(format_args!("the view did not get each event once: {row:?}"));
         }
         // An erasure takes away the events that the view has not had yet.
-        if row.first == 1 && !is_erased(caller, number) {
+        if !is_erased(caller, number) {
+            if row.first != 1 {
+                caller.world.fail(format_args!("the view lacks the first events: {row:?}"));
+            }
             caller.saw("rows of the view", number, row.last, Some(row.state), position.index());
         }
         Some(())
@@ -167,14 +172,21 @@ impl Readers {
                 row.unwrap_or(Row { first: 1, ..Row::default() });
             let whole = first == 1 && Some(row.unwrap_or_default().state) == life.state(last);
             ensure!(
-                (reached, count) == (last, last + 1 - first) && (whole || trims && first > 1),
+                whole && (reached, count) == (last, last),
                 "the view has {row:?} for account {number}, which is at version {last}"
             );
         }
         let streamed = BTreeSet::from_iter(self.seen.lock().streamed.iter().map(|it| it.index()));
+        // Trimming waits for consumers and views, but not for a stream.
+        let log = caller.world.store().log(0, ALL).map_err(|error| error.to_string())?;
+        let kept =
+            log.runs.iter().flat_map(|run| run.position..run.position + u64::from(run.count));
+        let kept = BTreeSet::from_iter(kept);
         let owed = |fact: &&crate::model::Fact| {
             let life = model.life(fact.account);
-            let trimmed = trims && fact.version + 2 <= life.facts.len() as u64;
+            let trimmed = trims
+                && fact.version + 2 <= life.facts.len() as u64
+                && !kept.contains(&fact.position);
             life.erased.is_none() && !trimmed && !streamed.contains(&fact.position)
         };
         Ok(model.log.iter().find(owed).map(|fact| format!("the stream has not given {fact:?}")))

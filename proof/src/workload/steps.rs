@@ -91,7 +91,8 @@ impl Bank {
             Step::Faulty => self.send(caller, single(fault(dice))).await,
             Step::Read => drop(caller.read(one).await),
             Step::Watch => {
-                let before = caller.account(one).read(|state| *state).await.ok()?.value;
+                let before = caller.account(one).read(|state| *state).await;
+                let before = before.inspect_err(|error| caller.excuse(error)).ok()?.value;
                 let changed =
                     caller.account(one).wait_until(move |now| (*now != before).then_some(*now));
                 caller.observe("waits", one, changed.timeout(dice.millis(200))).await;
@@ -209,7 +210,12 @@ impl Bank {
     async fn look_back(&self, caller: &Caller, number: Number) -> Option<()> {
         let account = caller.account(number);
         let (mut history, mut last) = (account.history(..), None);
-        while let Some(Ok(event)) = history.next().await {
+        let excuse = |error: &Error| match error {
+            Error::Unreadable { cause, .. } if self.trims && cause.contains("trimmed") => {}
+            error => caller.excuse(error),
+        };
+        while let Some(event) = history.next().await {
+            let Ok(event) = event.inspect_err(excuse) else { break };
             let version = u64::from(event.version);
             if last.replace(version).map_or(version > 1 && !self.trims, |last| version != last + 1)
             {
@@ -220,8 +226,7 @@ impl Bank {
         let version = caller.world.dice().below(last? + 1);
         match account.state_at(version).await {
             Ok(state) => caller.saw("past states", number, version, Some(state), 0),
-            Err(Error::Unreadable { .. }) if self.trims => {}
-            Err(error) => caller.excuse(&error),
+            Err(error) => excuse(&error),
         }
         Some(())
     }

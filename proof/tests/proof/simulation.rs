@@ -11,8 +11,8 @@ const REACHED: &str = "answers: committed; answers: committed atomically; answer
     dead actors; deadlines passed; dropped futures; erasures purged; events consumed; \
     events consumed again; events in a history; events streamed; failed reads; failed reopenings; \
     failed writes; failures of the consumer; fenced holders; keys that a consumer parked; \
-    panics in the store; parked timers and messages; past states; purges; reads; \
-    reads under a lock; rows of the view; shutdowns; steps of the clock back; \
+    evictions; loads; panics in the store; parked timers and messages; past states; purges; \
+    reads; reads under a lock; rows of the view; shutdowns; steps of the clock back; \
     steps of the clock forward; transactions; trims; unknown writes, lost; \
     unknown writes, stored; unknown writes, stored at the reopening; waits";
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use annalist::testkit::Simulation;
 use annalist::{Consumer, Context, Entity};
@@ -25,6 +25,9 @@ struct Stock<const FLAW: u8> {
 
 impl<const FLAW: u8> Entity for Stock<FLAW> {
     const KIND: &'static str = "stock";
+    const STATE_VERSION: Option<u32> = Some(1);
+    /// A trim would make the sound consumer look as if it were not idempotent.
+    const KEEP_EVENTS: Option<u64> = Some(2);
     type Key = u64;
     /// A change. 0 is a stocktaking, which comes again every second.
     type Command = i64;
@@ -57,6 +60,34 @@ impl<const FLAW: u8> Entity for Stock<FLAW> {
 fn stock<const FLAW: u8>() -> Simulation {
     Simulation::new()
         .entity::<Stock<FLAW>, _>(|dice| (dice.below(3), dice.pick(&[-3, -1, 1, 2, 5])))
+}
+
+/// Bills every so many hours, and makes up for each period that it missed.
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+struct Plan<const HOURS: u64, const FLAW: u8>;
+
+impl<const HOURS: u64, const FLAW: u8> Entity for Plan<HOURS, FLAW> {
+    const KIND: &'static str = "plan";
+    type Key = u64;
+    /// When a bill was due, or `None` to subscribe.
+    type Command = Option<SystemTime>;
+    type Event = ();
+    type Reply = ();
+    type Rejection = ();
+
+    fn handle(&self, due: Option<SystemTime>, cx: &mut Context<Self>) -> Result<(), ()> {
+        assert!(FLAW != TIMER_PANICS || due.is_none(), "no bill today");
+        let next = due.unwrap_or(cx.now()) + Duration::from_secs(HOURS * 60 * 60);
+        cx.emit(());
+        cx.set_timer("bill", next, Some(next));
+        Ok(())
+    }
+
+    fn apply(&mut self, (): &()) {}
+}
+
+fn plan<const HOURS: u64, const FLAW: u8>() -> Simulation {
+    Simulation::new().entity::<Plan<HOURS, FLAW>, _>(|dice| (dice.below(2), None))
 }
 
 /// For each key, its total and the last version in that.
@@ -104,6 +135,17 @@ fn it_finds_a_state_that_does_not_survive_a_snapshot() {
 #[test]
 fn it_finds_a_timer_that_panics() {
     assert_found(stock::<TIMER_PANICS>(), "no stocktaking today");
+}
+
+#[test]
+fn it_finds_a_distant_timer_that_panics() {
+    assert_found(plan::<1, TIMER_PANICS>(), "no bill today");
+    assert_found(plan::<{ 365 * 24 }, TIMER_PANICS>(), "no bill today");
+}
+
+#[test]
+fn a_timer_that_makes_up_for_missed_periods_passes() {
+    plan::<1, SOUND>().run(0..2).unwrap();
 }
 
 #[test]

@@ -18,6 +18,10 @@ type Configure = dyn Fn(Builder) -> Builder + Send + Sync;
 type Call = dyn for<'a> Fn(&'a World) -> Checked<'a> + Send + Sync;
 type NewTarget = dyn Fn() -> Arc<dyn Target> + Send + Sync;
 
+const DAY: Duration = Duration::from_secs(24 * 60 * 60);
+/// How long timers, and all that follows from them, get after a step of the clock.
+const SETTLE: Duration = Duration::from_secs(10);
+
 /// Puts entities and consumers through random commands, faults and crashes. It finds:
 ///
 /// - a command, timer or message that panics or breaks an invariant;
@@ -128,7 +132,9 @@ struct Run {
 
 impl Workload for Run {
     fn build(&self, builder: Builder) -> Builder {
-        self.plan.settings.iter().fold(builder, |builder, change| change(builder))
+        let builder = self.plan.settings.iter().fold(builder, |builder, change| change(builder));
+        // No leap of the clock may start a trim: the consumer that starts afresh needs every event.
+        builder.purge_within(100 * 366 * DAY)
     }
 
     async fn start(&self, world: &World) -> Result<(), Error> {
@@ -154,12 +160,15 @@ impl Workload for Run {
 
     async fn check(&self, world: &World) -> Result<(), String> {
         let runtime = world.runtime();
+        if world.phase() == Phase::Calm {
+            fire_distant_timers(world).await;
+        }
         // Timers may go on for ever, so the clock runs away from them until the log stands still.
         let mut head = None;
         while head != Some(world.durable()) {
             head = Some(world.durable());
-            tokio::time::sleep(Duration::from_secs(10)).await;
-            world.life.clock.rewind(Duration::from_secs(24 * 60 * 60));
+            tokio::time::sleep(SETTLE).await;
+            world.life.clock.rewind(DAY);
         }
         if let Some(parked) = world.insist(|| runtime.parked(1)).await.map_err(text)?.pop() {
             return Err(format!("a timer or message cannot run: {}", parked.reason));
@@ -182,6 +191,18 @@ impl Workload for Run {
         }
         Ok(())
     }
+}
+
+/// The storm lasts for seconds, and most timers are due much later.
+async fn fire_distant_timers(world: &World) {
+    let leaps = [Duration::from_secs(60), Duration::from_secs(60 * 60), DAY, 366 * DAY];
+    for leap in leaps {
+        world.note(format_args!("the clock leaps by {leap:?}"));
+        world.life.clock.advance(leap);
+        tokio::time::sleep(SETTLE).await;
+    }
+    // A timer that makes up for each period that it missed would otherwise have a year to go.
+    world.life.clock.rewind(leaps.iter().sum());
 }
 
 async fn catch_up(world: &World, consumer: &ConsumerHandle) -> Result<(), String> {
