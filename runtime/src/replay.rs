@@ -6,7 +6,6 @@ use annalist_entities::{Entity, Stored, catch, codec};
 use annalist_storage::{Run, Store, StoreError};
 
 use crate::core::Core;
-use crate::env::guarded;
 use crate::record::{self, Binding, Entry, Record, Snapshot};
 use crate::resident::{Body, Meter, Resident};
 use crate::tables::{BASES, PAGE, SNAPSHOTS, snapshot};
@@ -34,22 +33,13 @@ pub(crate) struct Fold<E: Entity> {
     version: u64,
     until: u64,
     meter: Meter,
-    /// The next page, if it was read while the last was folded.
-    ahead: Option<Vec<Run>>,
 }
 
 impl<E: Entity> Fold<E> {
     /// A fold of the events up to version `until`.
     pub fn new(target: Arc<Target<E>>, until: u64) -> Self {
         // The user's `default` runs in `start`, away from the actor.
-        Self {
-            target,
-            state: Err(Error::Closed),
-            version: 0,
-            until,
-            meter: Meter::default(),
-            ahead: None,
-        }
+        Self { target, state: Err(Error::Closed), version: 0, until, meter: Meter::default() }
     }
 
     /// Runs the whole fold, and returns the state and its version. It blocks.
@@ -105,19 +95,6 @@ impl<E: Entity> Fold<E> {
         self.meter = Meter::from_snapshot(state.len());
     }
 
-    fn fold_page(&mut self, runs: &[Run]) {
-        for run in runs {
-            let folded = catch(|| self.fold(run)).unwrap_or_else(|panic| Err(panic.to_string()));
-            if let Err(cause) = folded {
-                self.state = Err(self.unreadable(self.version + 1, cause));
-            }
-            if self.state.is_err() {
-                self.version = run.last_version();
-            }
-            self.meter.count(run.count as usize, run.size());
-        }
-    }
-
     /// Leaves `version` at the last event that it applied.
     fn fold(&mut self, run: &Run) -> Result<(), String> {
         let mut follows = run.version == self.version + 1;
@@ -164,22 +141,21 @@ impl<E: Entity> Replay for Fold<E> {
     }
 
     fn step(&mut self, store: &dyn Store) -> Result<bool, StoreError> {
-        let id = self.target.name.id;
-        let runs = self.ahead.take().map_or_else(|| store.stream(id, self.version, PAGE), Ok)?;
+        let runs = store.stream(self.target.name.id, self.version, PAGE)?;
+        let (mut count, mut bytes) = (0, 0);
+        for run in &runs {
+            let folded = catch(|| self.fold(run)).unwrap_or_else(|panic| Err(panic.to_string()));
+            if let Err(cause) = folded {
+                self.state = Err(self.unreadable(self.version + 1, cause));
+            }
+            if self.state.is_err() {
+                self.version = run.last_version();
+            }
+            (count, bytes) = (count + run.count as usize, bytes + run.size());
+        }
+        self.meter.count(count, bytes);
         // A page that is not full is the last, which saves most loads a second read.
-        let end = runs.last().map(Run::last_version);
-        let Some(end) = end.filter(|end| *end < self.until && extent::is_full(&runs, PAGE)) else {
-            self.fold_page(&runs);
-            return Ok(false);
-        };
-        // Reading a page costs a third of what folding it does, and far more than a thread.
-        let next = std::thread::scope(|scope| {
-            let next = scope.spawn(|| guarded(|| store.stream(id, end, PAGE)));
-            self.fold_page(&runs);
-            next.join().expect("its panics are caught")
-        });
-        self.ahead = Some(next?);
-        Ok(true)
+        Ok(extent::is_full(&runs, PAGE) && self.version < self.until)
     }
 
     fn finish(self: Box<Self>, core: &Core) -> (Resident, Option<Vec<u8>>) {
