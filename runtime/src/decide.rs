@@ -46,9 +46,11 @@ fn try_decide(
     receipt: Option<(Hash, Current)>,
 ) -> Result<Verdict, Error> {
     let erased = |resident: &&mut Resident| matches!(resident.body, Body::Erased);
+    // An erasure that is only staged may yet be lost, so an answer that tells of it waits for it.
+    let erasure = || residents.iter().filter(|it| erased(it)).map(|it| it.ticket).max();
     if let Some((_, Current { value: Some(row), ticket, .. })) = &receipt
         && !residents.iter().all(erased)
-        && let Some(verdict) = replay(desk, parts, row, *ticket, residents.iter().any(erased))?
+        && let Some(verdict) = replay(desk, parts, row, *ticket, erasure())?
     {
         return Ok(verdict);
     }
@@ -181,7 +183,7 @@ fn replay(
     parts: &mut [Part],
     mut row: &[u8],
     ticket: u64,
-    erased: bool,
+    erasure: Option<u64>,
 ) -> Result<Option<Verdict>, Error> {
     let entity = parts[0].0.name().address();
     let unreadable = |outcome, cause: String| Error::ReceiptUnreadable {
@@ -198,8 +200,8 @@ fn replay(
     let draft: &mut Draft = desk.draft();
     draft.rests_on = ticket;
     let outcome = if rejected.is_some() { Outcome::NotCommitted } else { Outcome::Committed };
-    if erased {
-        draft.repeats = true;
+    if let Some(erasure) = erasure {
+        (draft.rests_on, draft.repeats) = (ticket.max(erasure), true);
         return Err(unreadable(outcome, "one of its entities has been erased".into()));
     }
 

@@ -92,15 +92,25 @@ impl Db {
     /// record in the manifest. The scratch file is that same table, so it is linked back. RocksDB
     /// checks a table's size and unique id, so no other file can pass for it.
     pub fn inspect(store: &Path, path: &Path, settings: &RocksOptions) -> Result<Self, StoreError> {
-        let open = || Self::open(path, settings, Access::Inspect);
-        let error = match open() {
-            Err(error @ StoreError::Damaged(_)) => error,
-            opened => return opened,
+        let opened = Self::open(path, settings, Access::Inspect);
+        // An opening reads only the first few tables, so it may or may not miss this one.
+        let missing = match &opened {
+            Ok(db) => {
+                let tables = db.raw.live_files().map_err(failed)?.into_iter();
+                tables.map(|it| path.join(it.name.trim_start_matches('/'))).find(|it| !it.exists())
+            }
+            Err(error) => {
+                let text = error.to_string();
+                let named =
+                    text.split_once(".sst: No such file").and_then(|it| it.0.rsplit_once('/'));
+                named.map(|(_, number)| path.join(format!("{number}.sst")))
+            }
         };
-        let text = error.to_string();
-        let missing = text.split_once(".sst: No such file").and_then(|it| it.0.rsplit_once('/'));
-        let Some(table) = missing.map(|(_, number)| path.join(format!("{number}.sst"))) else {
-            return Err(error);
+        let Some(table) = missing else { return opened };
+        let open = || {
+            let mut every_table = settings.database();
+            every_table.set_max_open_files(-1);
+            Self::open_with(path, settings, every_table, Access::Inspect)
         };
         for scratch in [INDEX_SCRATCH, ROWS_SCRATCH] {
             if if_present(fs::hard_link(store.join(scratch), &table)).at(&table)?.is_some() {
@@ -110,7 +120,7 @@ impl Db {
                 }
             }
         }
-        Err(error)
+        opened
     }
 
     pub fn open_with(
