@@ -99,3 +99,19 @@ fn a_table_that_is_left_only_as_its_scratch_file_is_linked_back() {
         model.check(&open(dir.path()));
     }
 }
+
+/// An opening reads only the first few tables, and does not miss any of the others.
+#[test]
+fn any_of_many_tables_is_linked_back() {
+    let (dir, mut model) = (tempdir().unwrap(), Model::new(6));
+    let store = open_small(dir.path());
+    (0..300).for_each(|_| model.commit(&store));
+    drop(store);
+    for table in ending_in(dir.path(), "sst") {
+        // A compaction may have replaced it since.
+        if fs::rename(table, dir.path().join("index.tmp")).is_ok() {
+            drop(open(dir.path()));
+        }
+    }
+    model.check(&open(dir.path()));
+}
